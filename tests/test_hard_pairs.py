@@ -11,7 +11,7 @@ from scipy.linalg import expm, expm_frechet, logm
 from scipy.optimize import linprog
 
 import jaxmirror as jm
-from jaxmirror.sets.region import Region
+from jaxmirror.projection.region import Region
 from tests.optimizers import trajectory
 from tests.test_projection_contract import quick_jit
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import jaxmirror as jm
-from jaxmirror.numerics import kernels
+from jaxmirror._jax import kernels
 from tests.optimizers import bare_chain
 
 H, K = jm.Entropy(), jm.Simplex()

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from jaxmirror.sets.region import Region
+from jaxmirror.projection.region import Region
 from tests.catalogue import GEOMETRIES, SETS
 
 PAGE = Path(__file__).parents[1] / "docs" / "sets.md"

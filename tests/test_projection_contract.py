@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxmirror as jm
-from jaxmirror.sets.region import Region, regions_of
+from jaxmirror.projection.region import Region, regions_of
 from tests.catalogue import GEOMETRIES, PAIRS, SETS
 
 QUICKLY = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}

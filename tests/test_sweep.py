@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxmirror as jm
-from jaxmirror.sweep import chunks
+from jaxmirror._jax import chunks
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 

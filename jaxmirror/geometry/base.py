@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror.numerics import meshes
-from jaxmirror.numerics.arrays import epsilon, inner, like
-from jaxmirror.numerics.checks import Checked, Condition, namespace
+from jaxmirror._core.arrays import epsilon, inner, like
+from jaxmirror._core.checks import Checked, Condition, namespace
+from jaxmirror._jax import meshes
 from jaxmirror.numerics.quadrature import remainder_terms
 
 Bounds = tuple[Any, Any]
@@ -73,8 +73,8 @@ class Geometry(Checked):
     def flat(self) -> "Geometry":
         """The Euclidean geometry on this one's domain."""
         # Imported here because both are geometries themselves.
+        from jaxmirror.geometry._derived import Flat
         from jaxmirror.geometry.euclidean import Euclidean
-        from jaxmirror.geometry.flat import Flat
 
         return Flat(*self.bounds()) if jax.tree.leaves(self.bounds()) else Euclidean()
 

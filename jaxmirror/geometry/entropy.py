@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmirror._core.arrays import times
 from jaxmirror.geometry.base import Bounds
 from jaxmirror.geometry.separable import Separable
-from jaxmirror.numerics.arrays import times
 from jaxmirror.numerics.special import log
 
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmirror._core.arrays import as_number, times, tree_like
+from jaxmirror._core.checks import Condition
 from jaxmirror.geometry.base import Bounds
 from jaxmirror.geometry.separable import Separable
-from jaxmirror.numerics.arrays import as_number, times, tree_like
-from jaxmirror.numerics.checks import Condition
 from jaxmirror.numerics.special import log
 
 

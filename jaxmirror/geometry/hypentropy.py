@@ -7,9 +7,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmirror._core.arrays import as_number, like
+from jaxmirror._core.checks import Condition
 from jaxmirror.geometry.separable import Separable
-from jaxmirror.numerics.arrays import as_number, like
-from jaxmirror.numerics.checks import Condition
 
 
 class Hypentropy(Separable):

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from jaxmirror._core.arrays import as_number, inner, like
+from jaxmirror._core.checks import Condition, namespace
+from jaxmirror._jax.products import matmul
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.separable import Separable
-from jaxmirror.numerics.arrays import as_number, inner, like
-from jaxmirror.numerics.checks import Condition, namespace
-from jaxmirror.numerics.products import matmul
 from jaxmirror.numerics.spectral import check_square, hermitian
 
 

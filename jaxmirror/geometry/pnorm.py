@@ -7,10 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmirror._core.arrays import as_number, like
+from jaxmirror._core.checks import Condition
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.separable import Separable
-from jaxmirror.numerics.arrays import as_number, like
-from jaxmirror.numerics.checks import Condition
 from jaxmirror.numerics.special import signed_power
 from jaxmirror.numerics.vectors import largest, or_one
 

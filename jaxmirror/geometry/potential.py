@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmirror._core.arrays import as_number, tree_like
+from jaxmirror._core.checks import check_broadcast
+from jaxmirror._jax.function import Function
 from jaxmirror.geometry.base import Bounds, Geometry, filled
-from jaxmirror.numerics.arrays import as_number, tree_like
-from jaxmirror.numerics.checks import check_broadcast
-from jaxmirror.numerics.function import Function
 from jaxmirror.numerics.newton import invert_gradient
 from jaxmirror.numerics.vectors import as_vector
 

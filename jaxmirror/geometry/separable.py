@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmirror._core.arrays import times
+from jaxmirror._core.checks import check_broadcast
 from jaxmirror.geometry.base import Geometry
-from jaxmirror.numerics.arrays import times
-from jaxmirror.numerics.checks import check_broadcast
 from jaxmirror.numerics.implicit import entrywise_slope, with_tangent
 from jaxmirror.numerics.quadrature import remainder_terms
 
@@ -50,7 +50,7 @@ class Separable(Geometry):
 
     def tamed(self, reach: Array) -> "Separable":
         # Imported here because it is separable itself.
-        from jaxmirror.geometry.derived import Straightened
+        from jaxmirror.geometry._derived import Straightened
 
         return Straightened(self, reach)
 

@@ -3,17 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmirror._core.arrays import epsilon, inner, tree_like, working_dtype
+from jaxmirror._core.checks import Condition, namespace
 from jaxmirror.geometry.base import Geometry, within
 from jaxmirror.geometry.burg import Burg
-from jaxmirror.geometry.entropy import Entropy
-from jaxmirror.geometry.separable import Separable
-from jaxmirror.numerics.arrays import epsilon, inner, tree_like, working_dtype
-from jaxmirror.numerics.checks import Condition, namespace
 from jaxmirror.numerics.implicit import with_tangent
 from jaxmirror.numerics.spectral import check_square, map_spectrum
 from jaxmirror.numerics.vectors import largest
@@ -120,15 +117,3 @@ def _potential_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     geometry, x = primals
     _, numbers = jax.jvp(lambda h: _on_eigenvalues(h, x), (geometry,), tangents[:1])
     return _potential(geometry, x), numbers + inner(geometry.mirror(x), tangents[1])
-
-
-class VonNeumann(Spectral):
-    """h(X) = tr(X log X − X) on X ⪰ 0. Its divergence is the quantum relative entropy."""
-
-    base: Separable = eqx.field(default=Entropy(), init=False)
-
-
-class LogDet(Spectral):
-    """h(X) = −log det X on X ≻ 0. Its divergence is Stein's loss."""
-
-    base: Separable = eqx.field(default=Burg(), init=False)

@@ -7,10 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmirror._core.arrays import as_number, like, times
+from jaxmirror._core.checks import Condition
 from jaxmirror.geometry.base import Bounds
 from jaxmirror.geometry.separable import Separable
-from jaxmirror.numerics.arrays import as_number, like, times
-from jaxmirror.numerics.checks import Condition
 from jaxmirror.numerics.special import expm1_ratio, log1p_ratio
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmirror.numerics import meshes
-from jaxmirror.numerics.arrays import epsilon
-from jaxmirror.numerics.products import matmul
+from jaxmirror._core.arrays import epsilon
+from jaxmirror._jax import meshes
+from jaxmirror._jax.products import matmul
 from jaxmirror.numerics.vectors import largest, or_one
 
 _PLAIN_STEPS = 24

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror.numerics.arrays import PyTree
+from jaxmirror._core.arrays import PyTree
 
 Residual = Callable[[PyTree, PyTree], PyTree]
 LinearSolve = Callable[[Callable[[PyTree], PyTree], PyTree], PyTree]

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmirror.numerics import meshes
+from jaxmirror._jax import meshes
 from jaxmirror.numerics.roots import middle_float
 
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror.numerics import meshes
-from jaxmirror.numerics.arrays import PyTree
+from jaxmirror._core.arrays import PyTree
+from jaxmirror._jax import meshes
 
 _MAX_TRIALS = 48
 _SHORT, _LONG = 0.3, 0.05  # the share of the first slope that may be left, or be reversed

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.sparse import linalg
 
-from jaxmirror.numerics.arrays import epsilon
+from jaxmirror._core.arrays import epsilon
 from jaxmirror.numerics.conjugate_gradient import Operator, conjugate_gradient
 from jaxmirror.numerics.vectors import largest, or_one
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxmirror.numerics import kernels, meshes
-from jaxmirror.numerics.arrays import epsilon
-from jaxmirror.numerics.lockstep import any_lane, choose
-from jaxmirror.numerics.products import matmul
+from jaxmirror._core.arrays import epsilon
+from jaxmirror._jax import kernels, meshes
+from jaxmirror._jax.lockstep import any_lane, choose
+from jaxmirror._jax.products import matmul
 
 _MAX_STEPS = 60
 _MOST_FAILURES = 2

@@ -17,8 +17,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmirror.numerics import meshes
-from jaxmirror.numerics.arrays import epsilon
+from jaxmirror._core.arrays import epsilon
+from jaxmirror._jax import meshes
 from jaxmirror.numerics.conjugate_gradient import conjugate_gradient, solve_semidefinite
 from jaxmirror.numerics.line_search import search_line
 from jaxmirror.numerics.spectral import first_order_only

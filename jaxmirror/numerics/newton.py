@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmirror.numerics import meshes
-from jaxmirror.numerics.arrays import PyTree, epsilon
+from jaxmirror._core.arrays import PyTree, epsilon
+from jaxmirror._jax import meshes
 from jaxmirror.numerics.conjugate_gradient import conjugate_gradient, solve_semidefinite
 from jaxmirror.numerics.implicit import implicit
 from jaxmirror.numerics.line_search import search_line

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from jaxmirror.numerics.arrays import Axis
+from jaxmirror._core.arrays import Axis
 
 # XLA's CPU back end writes out each summand of a plain sum, but not of a joint one. A joint sum
 # adds in sequence, though, so a long one would be slower and less accurate.

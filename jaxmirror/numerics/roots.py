@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmirror.numerics import meshes
-from jaxmirror.numerics.lockstep import any_lane
+from jaxmirror._jax import meshes
+from jaxmirror._jax.lockstep import any_lane
 
 _TRUSTED_TRIPS = 12  # after these, every other trip halves the floats left in the bracket
 _LENIENCY = 32  # equal terms round alike, so a sum can jump past zero by many times its noise

@@ -11,11 +11,11 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 from jax.scipy.special import logsumexp
 
-from jaxmirror.numerics import meshes
-from jaxmirror.numerics.arrays import epsilon
+from jaxmirror._core.arrays import epsilon
+from jaxmirror._jax import meshes
+from jaxmirror._jax.products import matmul
 from jaxmirror.numerics.conjugate_gradient import conjugate_gradient
 from jaxmirror.numerics.line_search import search_line
-from jaxmirror.numerics.products import matmul
 from jaxmirror.numerics.vectors import finite_part, largest, length, or_one
 
 _MEMORY = 8

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmirror.numerics.arrays import PyTree, epsilon
-from jaxmirror.numerics.products import matmul
+from jaxmirror._core.arrays import PyTree, epsilon
+from jaxmirror._jax.products import matmul
 from jaxmirror.numerics.vectors import finite_part, largest, or_one
 
 SpectrumMap = Callable[[PyTree, Array], Array]

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror.numerics import meshes
-from jaxmirror.numerics.arrays import epsilon
-from jaxmirror.numerics.lockstep import any_lane
+from jaxmirror._core.arrays import epsilon
+from jaxmirror._jax import meshes
+from jaxmirror._jax.lockstep import any_lane
 from jaxmirror.numerics.reductions import sums
 
 _MAX_PASSES = 200  # each pass halves the count or the excess, so floats allow no more

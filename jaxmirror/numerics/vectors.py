@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxmirror.numerics.arrays import PyTree
+from jaxmirror._core.arrays import PyTree
 from jaxmirror.numerics.implicit import with_tangent
 
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmirror.numerics.arrays import PyTree, real_dtype
-from jaxmirror.numerics.checks import required
-from jaxmirror.numerics.trees import map_leaves, with_leaves
+from jaxmirror._core.arrays import PyTree, real_dtype
+from jaxmirror._core.checks import required
+from jaxmirror._core.trees import map_leaves, with_leaves
 from jaxmirror.optimizers.descent import mirror_descent
 from jaxmirror.optimizers.method import Driver
-from jaxmirror.sets.region import regions_of
+from jaxmirror.projection.region import regions_of
 from jaxmirror.stages.average import Mean
 from jaxmirror.stages.dual_step import check_rate, increment, rate_at
 from jaxmirror.stages.landing import land, update_dtype

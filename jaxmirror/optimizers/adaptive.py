@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxmirror._core.arrays import PyTree, inner, like, real_dtype, tree_like, wide_copy, widen
+from jaxmirror._core.checks import required
 from jaxmirror.geometry.euclidean import Euclidean
-from jaxmirror.numerics.arrays import PyTree, inner, like, real_dtype, tree_like, wide_copy, widen
-from jaxmirror.numerics.checks import required
 from jaxmirror.optimizers.method import method
-from jaxmirror.sets.region import Region, regions_of
+from jaxmirror.projection.region import Region, regions_of
 from jaxmirror.sets.simplex import Simplex
 from jaxmirror.stages.dual_step import take_step
 from jaxmirror.stages.offsets import above_least

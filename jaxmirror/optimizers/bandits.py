@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jaxmirror._core.arrays import as_inexact, like, widen
+from jaxmirror._core.checks import required
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.entropy import Entropy
 from jaxmirror.geometry.tsallis import Tsallis
-from jaxmirror.numerics.arrays import as_inexact, like, widen
-from jaxmirror.numerics.checks import required
 from jaxmirror.optimizers.method import method
 from jaxmirror.optimizers.online import dual_averaging
 from jaxmirror.sets.simplex import Simplex

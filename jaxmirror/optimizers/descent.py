@@ -2,7 +2,7 @@
 
 import optax
 
-from jaxmirror.numerics.arrays import PyTree
+from jaxmirror._core.arrays import PyTree
 from jaxmirror.optimizers.method import method
 from jaxmirror.stages.dual_step import LearningRate, dual_step
 

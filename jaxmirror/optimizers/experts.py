@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jaxmirror._core.arrays import PyTree, like, wide_copy
+from jaxmirror._core.checks import enforce
+from jaxmirror._core.trees import map_leaves
 from jaxmirror.geometry.entropy import Entropy
-from jaxmirror.numerics.arrays import PyTree, like, wide_copy
-from jaxmirror.numerics.checks import enforce
-from jaxmirror.numerics.trees import map_leaves
 from jaxmirror.optimizers.method import method
 from jaxmirror.optimizers.online import online_mirror_descent
 from jaxmirror.sets.simplex import Simplex

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmirror.numerics.arrays import PyTree, wide_zeros
+from jaxmirror._core.arrays import PyTree, wide_zeros
 from jaxmirror.optimizers.method import method
 from jaxmirror.stages.average import average_iterates
 from jaxmirror.stages.dual_step import LearningRate, check_rate, dual_step, jump

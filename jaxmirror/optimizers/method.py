@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmirror.numerics.arrays import PyTree
-from jaxmirror.numerics.trees import with_leaves
-from jaxmirror.sets.projection import projection
-from jaxmirror.sets.region import Region, regions_of
+from jaxmirror._core.arrays import PyTree
+from jaxmirror._core.trees import with_leaves
+from jaxmirror.projection.bregman import projection
+from jaxmirror.projection.region import Region, regions_of
 from jaxmirror.stages.maps import begin, inverse_mirror, mirror
 from jaxmirror.stages.memory import recall
 from jaxmirror.stages.project import project

@@ -4,7 +4,7 @@ from typing import Literal
 
 import optax
 
-from jaxmirror.numerics.arrays import PyTree
+from jaxmirror._core.arrays import PyTree
 from jaxmirror.optimizers.descent import mirror_descent
 from jaxmirror.optimizers.method import method
 from jaxmirror.stages.dual_step import LearningRate

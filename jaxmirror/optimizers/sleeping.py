@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jaxmirror._core.arrays import PyTree, as_arrays, is_number_list, times, widen
+from jaxmirror._core.checks import check_broadcast, enforce
+from jaxmirror._core.trees import map_leaves
 from jaxmirror.geometry.entropy import Entropy
-from jaxmirror.numerics.arrays import PyTree, as_arrays, is_number_list, times, widen
-from jaxmirror.numerics.checks import check_broadcast, enforce
 from jaxmirror.numerics.special import log
-from jaxmirror.numerics.trees import map_leaves
 from jaxmirror.stages.memory import Memory, ProjectState, fingerprint
 
 

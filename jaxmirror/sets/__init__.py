@@ -7,17 +7,13 @@ from jaxmirror.sets.custom import from_projection
 from jaxmirror.sets.hermitian import Fantope, PSDCone, Spectraplex
 from jaxmirror.sets.intersection import Intersection
 from jaxmirror.sets.linear import Halfspace, Hyperplane, Polyhedron
-from jaxmirror.sets.penalties import L1, Divergence, SquaredL2
-from jaxmirror.sets.projection import bregman_projection
 from jaxmirror.sets.simplex import Simplex
 from jaxmirror.sets.transport import Birkhoff, Transport
 
 __all__ = [
-    "L1",
     "Birkhoff",
     "Box",
     "ConvexSet",
-    "Divergence",
     "Fantope",
     "Halfspace",
     "Hyperplane",
@@ -30,8 +26,6 @@ __all__ = [
     "Polyhedron",
     "Simplex",
     "Spectraplex",
-    "SquaredL2",
     "Transport",
-    "bregman_projection",
     "from_projection",
 ]

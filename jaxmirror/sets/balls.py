@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxmirror._core.arrays import PyTree, as_number, like, tree_like, widen
+from jaxmirror._core.checks import Condition, check_broadcast
+from jaxmirror._jax.products import matmul
+from jaxmirror.geometry._derived import nearest_to_zero
 from jaxmirror.geometry.base import Geometry, filled
-from jaxmirror.geometry.derived import nearest_to_zero
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.geometry.separable import Separable
 from jaxmirror.geometry.spectral import Spectral
-from jaxmirror.numerics.arrays import PyTree, as_number, like, tree_like, widen
-from jaxmirror.numerics.checks import Condition, check_broadcast
 from jaxmirror.numerics.implicit import with_tangent
-from jaxmirror.numerics.products import matmul
 from jaxmirror.numerics.spectral import adjoint
 from jaxmirror.numerics.threshold import positive_parts
 from jaxmirror.numerics.vectors import finite_part, largest, length, or_one

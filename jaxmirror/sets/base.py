@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxmirror._core.arrays import PyTree, as_inexact, epsilon, inner, times, tree_like, widen
+from jaxmirror._core.checks import Checked, Condition, namespace
 from jaxmirror.geometry.base import Bounds, Geometry, filled
 from jaxmirror.geometry.euclidean import Euclidean
-from jaxmirror.numerics.arrays import PyTree, as_inexact, epsilon, inner, times, tree_like, widen
-from jaxmirror.numerics.checks import Checked, Condition, namespace
 from jaxmirror.sets.blocks import Block, Prox, form_of
 
 _TIGHTENINGS = 2  # passes in which rows bound the entries

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror.numerics.arrays import times
-from jaxmirror.numerics.products import matmul
+from jaxmirror._core.arrays import times
+from jaxmirror._jax.products import matmul
 from jaxmirror.numerics.vectors import as_vector, finite_part, length, or_one
 
 

@@ -7,10 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmirror._core.arrays import PyTree, as_number, times, tree_like
+from jaxmirror._core.checks import Condition, check_broadcast
 from jaxmirror.geometry.base import Bounds, Geometry, filled
 from jaxmirror.geometry.separable import Separable
-from jaxmirror.numerics.arrays import PyTree, as_number, times, tree_like
-from jaxmirror.numerics.checks import Condition, check_broadcast
 from jaxmirror.sets.base import Algorithm, ConvexSet, Projected, Route
 from jaxmirror.sets.blocks import Block
 from jaxmirror.sets.entrywise import clip

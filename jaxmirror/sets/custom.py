@@ -5,10 +5,10 @@ from typing import Any
 
 from jax import Array
 
+from jaxmirror._core.arrays import PyTree, widen
+from jaxmirror._jax.function import Function
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
-from jaxmirror.numerics.arrays import PyTree, widen
-from jaxmirror.numerics.function import Function
 from jaxmirror.numerics.vectors import length
 from jaxmirror.sets.base import Algorithm, ConvexSet, Projected, Route
 

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmirror._core.arrays import Axis, epsilon, times, tree_like
+from jaxmirror._jax import meshes
+from jaxmirror._jax.lockstep import any_lane
 from jaxmirror.geometry.base import Bounds, Geometry
-from jaxmirror.numerics import meshes
-from jaxmirror.numerics.arrays import Axis, epsilon, times, tree_like
 from jaxmirror.numerics.implicit import implicit, solve_entrywise, with_tangent
-from jaxmirror.numerics.lockstep import any_lane
 from jaxmirror.numerics.reductions import sums
 from jaxmirror.numerics.roots import decreasing_root
 from jaxmirror.numerics.vectors import finite_part

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmirror._core.arrays import as_number, tree_like, widen
+from jaxmirror._core.checks import Condition, check_broadcast
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.geometry.spectral import Spectral
-from jaxmirror.numerics.arrays import as_number, tree_like, widen
-from jaxmirror.numerics.checks import Condition, check_broadcast
 from jaxmirror.numerics.spectral import adjoint, check_square
 from jaxmirror.numerics.vectors import largest
 from jaxmirror.sets.base import ConvexSet, Route

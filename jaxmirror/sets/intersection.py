@@ -7,8 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmirror._core.checks import Condition
 from jaxmirror.geometry.base import Bounds, Geometry, filled
-from jaxmirror.numerics.checks import Condition
 from jaxmirror.sets.base import ConvexSet, overlap
 from jaxmirror.sets.blocks import Block
 

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmirror._core.arrays import PyTree, as_number, inner, like, widen
+from jaxmirror._core.checks import Condition, check_broadcast, namespace
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.geometry.separable import Separable
-from jaxmirror.numerics.arrays import PyTree, as_number, inner, like, widen
-from jaxmirror.numerics.checks import Condition, check_broadcast, namespace
 from jaxmirror.numerics.vectors import as_vector, length, or_one
 from jaxmirror.sets.base import Algorithm, ConvexSet, Projected, Route
 from jaxmirror.sets.blocks import Block, Rows

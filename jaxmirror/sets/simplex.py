@@ -10,12 +10,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from jaxmirror.geometry.base import Bounds, Geometry
-from jaxmirror.geometry.entropy import Entropy
-from jaxmirror.geometry.euclidean import Euclidean
-from jaxmirror.geometry.local import Local
-from jaxmirror.geometry.separable import Separable
-from jaxmirror.numerics.arrays import (
+from jaxmirror._core.arrays import (
     Axis,
     PyTree,
     as_number,
@@ -25,7 +20,12 @@ from jaxmirror.numerics.arrays import (
     widen,
     working_dtype,
 )
-from jaxmirror.numerics.checks import Condition, check_broadcast, namespace
+from jaxmirror._core.checks import Condition, check_broadcast, namespace
+from jaxmirror.geometry._local import Local
+from jaxmirror.geometry.base import Bounds, Geometry
+from jaxmirror.geometry.entropy import Entropy
+from jaxmirror.geometry.euclidean import Euclidean
+from jaxmirror.geometry.separable import Separable
 from jaxmirror.numerics.knapsack import marginal_price
 from jaxmirror.numerics.special import log
 from jaxmirror.numerics.threshold import positive_parts, threshold

@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmirror._core.arrays import PyTree
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.geometry.spectral import Spectral, finite_mirror
-from jaxmirror.numerics.arrays import PyTree
 from jaxmirror.numerics.spectral import map_spectrum
 from jaxmirror.sets.base import ConvexSet, Projected, Route
 

@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxmirror._core.arrays import PyTree, as_number, like, times, widen
+from jaxmirror._core.checks import Condition, namespace
 from jaxmirror.geometry.base import Bounds, Geometry
 from jaxmirror.geometry.entropy import Entropy
-from jaxmirror.numerics.arrays import PyTree, as_number, like, times, widen
-from jaxmirror.numerics.checks import Condition, namespace
 from jaxmirror.numerics.multipliers import Solved, with_derivatives
 from jaxmirror.numerics.sinkhorn import scale_to_marginals
 from jaxmirror.numerics.spectral import check_square
 from jaxmirror.numerics.vectors import largest, or_one
+from jaxmirror.projection.split import split
 from jaxmirror.sets.base import Algorithm, ConvexSet, Projected, Route
 from jaxmirror.sets.blocks import Block, Sums, form_of
-from jaxmirror.sets.split import split
 
 _MASS_TOLERANCE = 1e-5  # masses that were normalised in float32 agree to this
 

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxmirror.numerics.arrays import inner, like
+from jaxmirror._core.arrays import inner, like
+from jaxmirror._jax.meshes import varying, varying_axes
 from jaxmirror.numerics.linear import solve_dense, solve_iteratively, spoil
-from jaxmirror.numerics.meshes import varying, varying_axes
 from jaxmirror.numerics.vectors import as_vector, largest, or_one
-from jaxmirror.solve.face import Face
+from jaxmirror.solve.methods.adaptive.face import Face
 from jaxmirror.solve.problem import Leaves, Problem, magnitude
 
 _LARGEST_DENSE = 128

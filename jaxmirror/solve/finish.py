@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmirror.numerics.arrays import PyTree, as_number, widen
-from jaxmirror.numerics.checks import enforce, is_traced, on_host
-from jaxmirror.numerics.groups import grouped
-from jaxmirror.numerics.meshes import varying, varying_axes
+from jaxmirror._core.arrays import PyTree, as_number, widen
+from jaxmirror._core.checks import enforce, is_traced, on_host
+from jaxmirror._jax.groups import grouped
+from jaxmirror._jax.meshes import varying, varying_axes
 from jaxmirror.solve import derivative, loop
-from jaxmirror.solve.bilinear import head_start
+from jaxmirror.solve.methods.bilinear import head_start
 from jaxmirror.solve.packing import Packing
 from jaxmirror.solve.problem import Leaves, Problem
 from jaxmirror.solve.solution import ADVICE, Solution, Status

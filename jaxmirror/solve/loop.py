@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Protocol
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmirror.numerics import meshes
-from jaxmirror.numerics.arrays import PyTree, real_dtype
-from jaxmirror.numerics.lockstep import any_lane, choose, counted_loop, worst_lane
-from jaxmirror.numerics.progress import report
+from jaxmirror._core.arrays import PyTree, real_dtype
+from jaxmirror._jax import meshes
+from jaxmirror._jax.lockstep import any_lane, choose, counted_loop, worst_lane
+from jaxmirror._jax.progress import report
 from jaxmirror.solve import rounding
 from jaxmirror.solve.problem import Leaves, Point, Problem, all_finite, coarsest_epsilon
 from jaxmirror.solve.solution import History, Status

@@ -5,13 +5,13 @@ from typing import Any
 
 import jax
 
-from jaxmirror.numerics.arrays import PyTree, as_arrays
-from jaxmirror.sets.region import regions_of
-from jaxmirror.solve.extragradient import Extragradient
+from jaxmirror._core.arrays import PyTree, as_arrays
+from jaxmirror.projection.region import regions_of
 from jaxmirror.solve.finish import DEFAULT_MAX_STEPS, solve
+from jaxmirror.solve.methods.extragradient import Extragradient
+from jaxmirror.solve.methods.turns import steep_geometry
 from jaxmirror.solve.problem import check_callable, or_euclidean, pose
 from jaxmirror.solve.solution import Solution
-from jaxmirror.solve.turns import steep_geometry
 
 
 def minimax(

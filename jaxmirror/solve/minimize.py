@@ -5,13 +5,13 @@ from typing import Any
 
 import optax
 
-from jaxmirror.numerics.arrays import PyTree, as_arrays
-from jaxmirror.sets.region import regions_of
-from jaxmirror.solve.adaptive import Adaptive
+from jaxmirror._core.arrays import PyTree, as_arrays
+from jaxmirror.projection.region import regions_of
 from jaxmirror.solve.finish import DEFAULT_MAX_STEPS, solve
+from jaxmirror.solve.methods.adaptive.method import Adaptive
+from jaxmirror.solve.methods.textbook import Textbook
 from jaxmirror.solve.problem import check_callable, or_euclidean, pose
 from jaxmirror.solve.solution import Solution
-from jaxmirror.solve.textbook import Textbook
 
 
 def minimize(

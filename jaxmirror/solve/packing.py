@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmirror._core.arrays import PyTree
 from jaxmirror.geometry.separable import Separable
-from jaxmirror.numerics.arrays import PyTree
+from jaxmirror.projection.region import Region
 from jaxmirror.sets.box import Box
-from jaxmirror.sets.region import Region
 from jaxmirror.sets.simplex import Simplex
 
 _FEWEST_JOINED = 4  # fewer are left apart, where each has a scale and a sharding of its own

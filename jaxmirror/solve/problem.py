@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmirror._core.arrays import PyTree, as_inexact, is_number_list, real_dtype, widen
+from jaxmirror._core.checks import all_hold, enforce, namespace, on_host
+from jaxmirror._jax.meshes import varying, varying_axes
+from jaxmirror._jax.program import Program, trace
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
-from jaxmirror.numerics.arrays import PyTree, as_inexact, is_number_list, real_dtype, widen
-from jaxmirror.numerics.checks import all_hold, enforce, namespace, on_host
-from jaxmirror.numerics.meshes import varying, varying_axes
-from jaxmirror.numerics.program import Program, trace
 from jaxmirror.numerics.vectors import largest, or_one
-from jaxmirror.sets.region import Region
+from jaxmirror.projection.region import Region
 from jaxmirror.solve.packing import Packing
 
 Leaves = list[Array]

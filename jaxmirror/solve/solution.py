@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxmirror.numerics.arrays import PyTree
-from jaxmirror.numerics.checks import is_traced
+from jaxmirror._core.arrays import PyTree
+from jaxmirror._core.checks import is_traced
 
 
 class Status(enum.IntEnum):

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmirror.numerics.arrays import PyTree, as_inexact, like, real_dtype, wide_zeros, widen
-from jaxmirror.numerics.checks import required
+from jaxmirror._core.arrays import PyTree, as_inexact, like, real_dtype, wide_zeros, widen
+from jaxmirror._core.checks import required
+from jaxmirror._core.trees import with_leaves
 from jaxmirror.numerics.implicit import with_tangent
-from jaxmirror.numerics.trees import with_leaves
 from jaxmirror.stages.dual_step import increment
 from jaxmirror.stages.landing import rounded
 

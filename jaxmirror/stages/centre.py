@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxmirror.numerics.arrays import PyTree, as_inexact, widen
-from jaxmirror.numerics.trees import per_leaf, with_leaves
+from jaxmirror._core.arrays import PyTree, as_inexact, widen
+from jaxmirror._core.trees import per_leaf, with_leaves
 from jaxmirror.sets.base import ConvexSet
 from jaxmirror.sets.box import WHOLE_DOMAIN, Box
 from jaxmirror.sets.simplex import Simplex

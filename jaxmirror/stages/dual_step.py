@@ -8,8 +8,8 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxmirror.numerics.arrays import PyTree, like
-from jaxmirror.numerics.checks import Checked, check_broadcast, required
+from jaxmirror._core.arrays import PyTree, like
+from jaxmirror._core.checks import Checked, check_broadcast, required
 from jaxmirror.stages.step import Space, Step, expect_step
 
 LearningRate: TypeAlias = optax.ScalarOrSchedule | optax.GradientTransformation

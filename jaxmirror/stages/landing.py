@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxmirror.numerics.arrays import tree_like, widen
+from jaxmirror._core.arrays import tree_like, widen
 from jaxmirror.numerics.implicit import with_tangent
-from jaxmirror.sets.region import Region
+from jaxmirror.projection.region import Region
 
 
 def rounded(value: Array, dtype: DTypeLike) -> Array:

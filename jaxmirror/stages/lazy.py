@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmirror.numerics.arrays import PyTree, real_dtype, wide_zeros
-from jaxmirror.numerics.trees import map_leaves, per_leaf
+from jaxmirror._core.arrays import PyTree, real_dtype, wide_zeros
+from jaxmirror._core.trees import map_leaves, per_leaf
 from jaxmirror.sets.base import ConvexSet
 from jaxmirror.sets.box import WHOLE_DOMAIN
 from jaxmirror.sets.simplex import Simplex

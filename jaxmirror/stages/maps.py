@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxmirror.numerics.arrays import PyTree, as_inexact
+from jaxmirror._core.arrays import PyTree, as_inexact
 from jaxmirror.stages.step import ORDER, Step, expect_step
 
 

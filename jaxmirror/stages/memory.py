@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmirror._core.arrays import PyTree
+from jaxmirror._core.trees import with_leaves
 from jaxmirror.geometry.base import Geometry
-from jaxmirror.numerics.arrays import PyTree
-from jaxmirror.numerics.trees import with_leaves
-from jaxmirror.sets.region import regions_of
+from jaxmirror.projection.region import regions_of
 
 
 class ProjectState(NamedTuple):

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror.numerics.arrays import Axis
+from jaxmirror._core.arrays import Axis
 
 
 def above_least(gradient: Array, axis: Axis, among: Array | bool = True) -> Array:

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmirror.numerics.arrays import PyTree, as_arrays, wide_zeros
-from jaxmirror.numerics.checks import check_broadcast
-from jaxmirror.numerics.trees import map_leaves
+from jaxmirror._core.arrays import PyTree, as_arrays, wide_zeros
+from jaxmirror._core.checks import check_broadcast
+from jaxmirror._core.trees import map_leaves
 from jaxmirror.stages.dual_step import move_down
 from jaxmirror.stages.step import Step, expect_step
 

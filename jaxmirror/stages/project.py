@@ -11,13 +11,13 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxmirror._core.arrays import PyTree, as_inexact, widen
+from jaxmirror._core.checks import Checked, enforce, on_host
+from jaxmirror._core.trees import map_leaves, with_leaves
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
-from jaxmirror.numerics.arrays import PyTree, as_inexact, widen
-from jaxmirror.numerics.checks import Checked, enforce, on_host
-from jaxmirror.numerics.trees import map_leaves, with_leaves
+from jaxmirror.projection.region import Region, regions_of
 from jaxmirror.sets.base import Algorithm
-from jaxmirror.sets.region import Region, regions_of
 from jaxmirror.stages.dual_step import shift
 from jaxmirror.stages.landing import land, rounded, update_dtype
 from jaxmirror.stages.maps import begin

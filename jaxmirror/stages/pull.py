@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jaxmirror._core.arrays import Axis, PyTree, as_arrays, like, real_dtype, wide_copy
+from jaxmirror._core.checks import check_broadcast, enforce, on_host, required
+from jaxmirror._core.trees import map_leaves
 from jaxmirror.geometry.base import Geometry
-from jaxmirror.numerics.arrays import Axis, PyTree, as_arrays, like, real_dtype, wide_copy
-from jaxmirror.numerics.checks import check_broadcast, enforce, on_host, required
-from jaxmirror.numerics.trees import map_leaves
 from jaxmirror.stages.custom import move_primal
 from jaxmirror.stages.dual_step import check_rate, increment, rate_at, take_step
 from jaxmirror.stages.maps import stateless

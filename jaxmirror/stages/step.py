@@ -14,10 +14,10 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxmirror._core.arrays import PyTree, widen
+from jaxmirror._core.checks import enforce, namespace, on_host
+from jaxmirror._core.trees import per_leaf, with_leaves
 from jaxmirror.geometry.base import Geometry
-from jaxmirror.numerics.arrays import PyTree, widen
-from jaxmirror.numerics.checks import enforce, namespace, on_host
-from jaxmirror.numerics.trees import per_leaf, with_leaves
 from jaxmirror.sets.base import Projected
 
 ORDER = (

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmirror.numerics.arrays import PyTree, is_number_list
-from jaxmirror.numerics.checks import is_traced
-from jaxmirror.numerics.groups import as_one_device_of, in_groups, mesh_of, on_mesh, one_problem
-from jaxmirror.numerics.program import trace
-from jaxmirror.numerics.schedule import check_room, plan
-from jaxmirror.sweep.chunks import in_chunks
+from jaxmirror._core.arrays import PyTree, is_number_list
+from jaxmirror._core.checks import is_traced
+from jaxmirror._jax.chunks import in_chunks
+from jaxmirror._jax.groups import as_one_device_of, in_groups, mesh_of, on_mesh, one_problem
+from jaxmirror._jax.program import trace
+from jaxmirror._jax.schedule import check_room, plan
 
 
 def sweep(

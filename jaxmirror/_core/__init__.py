@@ -1,0 +1,1 @@
+"""Arrays, trees and checks: what every other folder uses."""

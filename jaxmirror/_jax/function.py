@@ -1,0 +1,31 @@
+"""A user's function of one array, as a field of a geometry or a set."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+from jax import Array
+
+from jaxmirror._jax.program import Program, trace
+
+
+class Function(eqx.Module):
+    """Python code, or, once the argument's shape is known, the `Program` traced from it."""
+
+    code: Callable[[Array], Array] | None = eqx.field(static=True)
+    program: Program | None = None
+
+    @staticmethod
+    def of(fn: Callable[[Array], Array]) -> "Function":
+        """`fn`, which may be a pytree itself."""
+        if not callable(fn):
+            raise ValueError(f"Expected a function of one array, but got {fn!r}.")
+        return Function(functools.partial(fn))
+
+    def staged(self, x: Any) -> "Function":
+        """The function for arrays like `x`, with the values that it closes over as leaves."""
+        return self if self.code is None else Function(None, trace(self.code, x)[0])
+
+    def __call__(self, x: Array) -> Array:
+        return (self.program or self.code)(x)  # type: ignore[misc]

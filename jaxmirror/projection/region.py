@@ -1,0 +1,151 @@
+"""A geometry, a set and a penalty together: the place where one array of parameters lives."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmirror._core.arrays import PyTree, like, tree_like, widen, working_dtype
+from jaxmirror._core.checks import Condition, all_hold, enforce, on_host
+from jaxmirror._core.trees import per_leaf
+from jaxmirror.geometry.base import Bounds, Geometry
+from jaxmirror.penalties.base import Absorbed, Penalty
+from jaxmirror.projection.certificate import certificate
+from jaxmirror.projection.direct import direct_route
+from jaxmirror.projection.split import general_route
+from jaxmirror.sets.base import ConvexSet, Projected, Route
+from jaxmirror.sets.box import WHOLE_DOMAIN
+
+
+class Region(eqx.Module):
+    """The intersection of `constraint` with the domain of `geometry`, and a penalty on it."""
+
+    geometry: Geometry
+    constraint: ConvexSet
+    penalty: Penalty | None = None
+
+    def conditions(self, x: Any) -> Iterator[Condition]:
+        """What makes the region valid for arrays of the shape and dtype of `x`."""
+        for part in (self.geometry, self.constraint, self.penalty):
+            yield from () if part is None else part.conditions()
+        yield from self._joint_conditions(x)
+
+    def _joint_conditions(self, x: Any) -> Iterator[Condition]:
+        for part in (self.constraint, self.penalty):
+            yield from () if part is None else part.region_conditions(self.geometry, x)
+
+    def check(self, x: Array) -> None:
+        """Raise `ValueError` if the region does not fit `x`, or is seen to be empty."""
+        numbers, structure = jax.tree.flatten(self)
+        if all(isinstance(number, float) for number in numbers):
+            _check_once(structure, tuple(numbers), x.shape, x.dtype)
+        else:
+            self._check(x)
+
+    def _check(self, x: Any) -> None:
+        for part in (self.geometry, self.constraint, self.penalty):
+            if part is not None:
+                part.check_shape(x.shape)
+        ordered = jax.tree.leaves((self.constraint.own_bounds(), self.geometry.bounds()))
+        if jnp.issubdtype(x.dtype, jnp.complexfloating) and (
+            ordered or not self.geometry.takes_complex
+        ):
+            raise ValueError(
+                f"{type(self.geometry).__name__} on {type(self.constraint).__name__} needs real "
+                "entries, but the array is complex. Stack its real and imaginary parts."
+            )
+        enforce(on_host(self)._joint_conditions(x))
+
+    def check_point(self, x: Array) -> None:
+        """As `check`, and raise too if `x` is seen to be outside the geometry's domain."""
+        self.check(x)
+        enforce(on_host(self.geometry).domain_conditions(on_host(x)))
+
+    def bounds(self) -> Bounds:
+        """The bounds on each entry."""
+        return self.constraint.bounds(self.geometry)
+
+    def flat(self) -> "Region":
+        """The same points and penalty, in the Euclidean geometry."""
+        penalty = self.penalty and self.penalty.tied_to(self.geometry)
+        return Region(self.geometry.flat(), self.constraint, penalty)
+
+    def route(self) -> Route:
+        """The algorithm of the projection, without the penalty."""
+        return self._route(self.geometry, None)
+
+    def _route(self, geometry: Geometry, left: Any) -> Route:
+        direct = None if left else direct_route(self.constraint, geometry)
+        return direct or general_route(self.constraint, geometry, *(left or ()))
+
+    def _absorbed(self, theta: Array, rate: Any) -> Absorbed:
+        if self.penalty is None or rate is None:
+            return Absorbed(self.geometry, theta)
+        return self.penalty.absorb(self.geometry, self.constraint, theta, like(rate, theta))
+
+    def cold(self, x: Array) -> PyTree:
+        """The `warm` that a run of projections starts with."""
+
+        def start(region: Region, theta: Array) -> PyTree:
+            region = tree_like(region, theta)
+            geometry, _, _, left = region._absorbed(theta, 1)
+            return region._route(geometry, left).cold(theta)
+
+        if self.penalty is None and direct_route(self.constraint, self.geometry):
+            return self.route().cold(widen(x))
+        forms = jax.eval_shape(start, self, widen(x))
+        return jax.tree.map(lambda form: jnp.zeros(form.shape, form.dtype), forms)
+
+    def project(self, theta: Array, warm: PyTree = None, rate: Any = None) -> Projected:
+        """The Bregman prox of `rate` times the penalty, from the dual point; NaN if none."""
+        if self.penalty is not None and rate is None:
+            # The penalty's multipliers are of no use here, and are kept for when it is back.
+            point = Region(self.geometry, self.constraint).project(theta)
+            return point._replace(warm=self.cold(theta) if warm is None else warm)
+        region = tree_like(self, theta)
+        geometry, pulled, dual, left = region._absorbed(theta, rate)
+        point = region._route(geometry, left).run(geometry, pulled, warm)
+        valid = all_hold(region.conditions(theta)) & ~jnp.isinf(point.x)
+        return Projected(jnp.where(valid, point.x, jnp.nan), dual(point), point.warm)
+
+    def penalty_value(self, x: Array) -> Array:
+        """The penalty at `x`."""
+        region = tree_like(self, x)
+        if region.penalty is None:
+            return jnp.zeros((), jnp.real(x).dtype)
+        return region.penalty.value(x, region.geometry)
+
+    def gap(self, x: Array, gradient: Array) -> Array:
+        """The certificate at `x`, for the `gradient` of the objective without the penalty."""
+        return certificate(tree_like(self, x), x, gradient)
+
+
+@functools.lru_cache(maxsize=256)
+def _check_once(structure: Any, numbers: tuple[float, ...], shape: Any, dtype: Any) -> None:
+    # Checking takes longer than a small eager projection.
+    jax.tree.unflatten(structure, numbers)._check(jax.ShapeDtypeStruct(shape, dtype))
+
+
+def regions_of(
+    geometry: PyTree, constraint: PyTree, params: PyTree, penalty: PyTree = None
+) -> list[Region]:
+    """The region of each leaf of `params`, from pytree prefixes of geometries, sets, penalties."""
+    geometries = per_leaf(geometry, params, Geometry)
+    constraints = per_leaf(constraint, params, ConvexSet, WHOLE_DOMAIN)
+    penalties = per_leaf(penalty, params, Penalty, optional=True)
+    # Leaves that are alike share one region, so that work on it is done once.
+    made: dict[Any, Region] = {}
+    regions = []
+    for h, K, psi, x in zip(
+        geometries, constraints, penalties, jax.tree.leaves(params), strict=True
+    ):
+        key = id(h), id(K), id(psi), jnp.shape(x), getattr(x, "dtype", type(x))
+        if key not in made:
+            form = jax.ShapeDtypeStruct(jnp.shape(x), working_dtype(jnp.result_type(x, 1.0)))
+            made[key] = Region(h.staged(form), K.staged(form), psi)
+        regions.append(made[key])
+    return regions

@@ -1,0 +1,1 @@
+"""The methods that choose a solver's points, one a file or a folder."""

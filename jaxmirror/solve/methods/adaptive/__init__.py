@@ -1,0 +1,1 @@
+"""The default method of `minimize`: spectral mirror steps, and Newton steps on a face."""
