@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import brentq, linprog
 
 import jaxmirror as jm
-from tests.test_projection_contract import minimise
+from tests.projection.test_projection_contract import minimise
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 import jaxmirror as jm
 from tests.catalogue import GEOMETRIES, SETS
-from tests.optimizers import trajectory
-from tests.test_projection_contract import (
+from tests.optimizer_catalogue import trajectory
+from tests.projection.test_projection_contract import (
     assert_certifies,
     assert_optimal,
     feasible,

@@ -20,7 +20,7 @@ def launch(script, devices, *arguments):
     env = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
     return subprocess.Popen(
         [sys.executable, "-m", f"tests.processes.{script}", *map(str, arguments)],
-        cwd=Path(__file__).parent.parent,
+        cwd=Path(__file__).parents[2],
         env={
             **env,
             "JAX_PLATFORMS": "cpu",

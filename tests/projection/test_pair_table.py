@@ -1,4 +1,4 @@
-"""The manual's table of pairs. To rewrite it: python -m tests.test_pair_table"""
+"""The manual's table of pairs. To rewrite it: python -m tests.projection.test_pair_table"""
 
 import re
 from collections import defaultdict
@@ -7,7 +7,7 @@ from pathlib import Path
 from jaxmirror.projection.region import Region
 from tests.catalogue import GEOMETRIES, SETS
 
-PAGE = Path(__file__).parents[1] / "docs" / "sets.md"
+PAGE = Path(__file__).parents[2] / "docs" / "sets.md"
 TABLE = re.compile(r"(?<=<!-- pairs -->\n).*?(?=<!-- end of pairs -->)", re.DOTALL)
 LABELS = {
     "diagonal": "diagonal `Mahalanobis`",

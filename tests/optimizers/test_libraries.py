@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import jaxmirror as jm
-from tests.optimizers import GENERAL, OPTIMIZERS, trajectory
+from tests.optimizer_catalogue import GENERAL, OPTIMIZERS, trajectory
 
 H, K = jm.Entropy(), jm.Simplex()
 INPUTS = np.random.default_rng(0).normal(size=(16, 3)).astype(np.float32)

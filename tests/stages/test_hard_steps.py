@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxmirror as jm
-from tests.optimizers import bare_chain, trajectory
+from tests.optimizer_catalogue import bare_chain, trajectory
 
 H, K = jm.Entropy(), jm.Simplex()
 HALVES, THIRDS = [0.5, 0.5], [1 / 3] * 3

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxmirror as jm
-from tests.optimizers import GENERAL, OPTIMIZERS, RESTARTING, trajectory
+from tests.optimizer_catalogue import GENERAL, OPTIMIZERS, RESTARTING, trajectory
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 

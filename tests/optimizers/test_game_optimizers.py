@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import jaxmirror as jm
-from tests.optimizers import trajectory
+from tests.optimizer_catalogue import trajectory
 
 H, K = jm.Entropy(), jm.Simplex()
 SHIFTED_RPS = np.array([[0, 1, -2], [-1, 0, 1], [2, -1, 0.0]])

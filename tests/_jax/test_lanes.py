@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 import jaxmirror as jm
 from jaxmirror._jax import kernels
-from tests.optimizers import bare_chain
+from tests.optimizer_catalogue import bare_chain
 
 H, K = jm.Entropy(), jm.Simplex()
 LANES = 70  # a full group and a part of one

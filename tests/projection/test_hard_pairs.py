@@ -12,8 +12,8 @@ from scipy.optimize import linprog
 
 import jaxmirror as jm
 from jaxmirror.projection.region import Region
-from tests.optimizers import trajectory
-from tests.test_projection_contract import quick_jit
+from tests.optimizer_catalogue import trajectory
+from tests.projection.test_projection_contract import quick_jit
 
 E, H, V = jm.Euclidean(), jm.Entropy(), jm.VonNeumann()
 SWAP = np.float32([[0, 1, 0], [1, 0, 0], [0, 0, 0]])

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import jaxmirror as jm
-from tests.optimizers import trajectory
+from tests.optimizer_catalogue import trajectory
 
 H, K = jm.Entropy(), jm.Simplex()
 X, G = np.float32([0.2, 0.3, 0.5]), np.float32([1, 0, -1])

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 import jaxmirror as jm
-from tests.optimizers import primal_stabilized, trajectory
+from tests.optimizer_catalogue import primal_stabilized, trajectory
 
 H, K = jm.Entropy(), jm.Simplex()
 SWITCH = np.repeat([[0.0, 1.0], [1.0, 0.0]], [10_000, 20_000], axis=0)

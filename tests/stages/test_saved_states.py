@@ -1,6 +1,6 @@
 """States saved by an earlier version must still resume.
 
-After a deliberate change of format, `python -m tests.test_saved_states` writes them anew.
+After a deliberate change of format, `python -m tests.stages.test_saved_states` writes them anew.
 """
 
 import json
@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxmirror as jm
-from tests.optimizers import OPTIMIZERS, trajectory
+from tests.optimizer_catalogue import OPTIMIZERS, trajectory
 
 FILE = Path(__file__).with_name("saved_states.json")
 X0 = np.float32([0.2, 0.3, 0.5])

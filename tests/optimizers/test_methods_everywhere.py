@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import expm
 
 import jaxmirror as jm
-from tests.optimizers import GENERAL, primal_stabilized, trajectory
+from tests.optimizer_catalogue import GENERAL, primal_stabilized, trajectory
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
