@@ -1,4 +1,4 @@
-"""Separable geometries made from another, for use inside a projection."""
+"""Geometries made from another, for use inside a projection."""
 
 from typing import Any
 
@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmirror._core.arrays import epsilon, times, tree_like
-from jaxmirror.geometry.base import Bounds
+from jaxmirror.geometry.base import Bounds, Geometry
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.geometry.separable import Separable
+from jaxmirror.geometry.spectral import Spectral
 from jaxmirror.numerics.implicit import entrywise_slope, implicit, solve_entrywise
 from jaxmirror.numerics.roots import decreasing_root
 from jaxmirror.numerics.vectors import finite_part
@@ -49,8 +50,8 @@ class Kinked(_Derived):
         dual, held = self.unkink(theta)
         return jnp.where(held, nearest_to_zero(self.base, theta), self.base.inverse_mirror(dual))
 
-    def tamed(self, reach: Array) -> Separable:
-        return Kinked(self.base.tamed(reach), self.weight)
+    def own_extension(self, reach: Array) -> Separable:
+        return Kinked(quadratic_extension(self.base, reach), self.weight)
 
 
 class Blend(_Derived):
@@ -154,3 +155,17 @@ class Scaled(Separable):
 
     def bounds(self) -> Bounds:
         return self.lower, self.upper
+
+
+def flat(geometry: Geometry) -> Geometry:
+    """The Euclidean geometry on the domain of `geometry`."""
+    if isinstance(geometry, Spectral):
+        return Spectral(flat(geometry.base))
+    return Flat(*geometry.bounds()) if jax.tree.leaves(geometry.bounds()) else Euclidean()
+
+
+def quadratic_extension(geometry: Any, reach: Array) -> Any:
+    """A geometry that is `geometry` where ‖x‖ ≤ reach, and whose inverse map is always finite."""
+    if isinstance(geometry, Spectral):
+        return geometry.on(quadratic_extension(geometry.base, reach))
+    return geometry.own_extension(reach) or Straightened(geometry, reach)

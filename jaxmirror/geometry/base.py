@@ -4,7 +4,6 @@ import abc
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -70,16 +69,8 @@ class Geometry(Checked):
         """The bounds that the domain puts on each entry."""
         return None, None
 
-    def flat(self) -> "Geometry":
-        """The Euclidean geometry on this one's domain."""
-        # Imported here because both are geometries themselves.
-        from jaxmirror.geometry._derived import Flat
-        from jaxmirror.geometry.euclidean import Euclidean
-
-        return Flat(*self.bounds()) if jax.tree.leaves(self.bounds()) else Euclidean()
-
-    def tamed(self, reach: Array) -> "Geometry":
-        """A geometry that is this one where ‖x‖ ≤ reach, and whose inverse map is always finite."""
+    def own_extension(self, reach: Array) -> "Geometry | None":
+        """Its own form of `quadratic_extension`, or `None` to take the one for each entry."""
         return self
 
     def check_shape(self, shape: tuple[int, ...]) -> None:

@@ -37,5 +37,5 @@ class ElasticNet(Separable):
     def divergence(self, x: Array, y: Array) -> Array:
         return jnp.sum((x - y) ** 2 / 2 + like(self.l1, x) * (jnp.sign(x) - jnp.sign(y)) * x)
 
-    def tamed(self, reach: Array) -> Separable:
+    def own_extension(self, reach: Array) -> Separable:
         return self

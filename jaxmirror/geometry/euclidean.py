@@ -25,7 +25,7 @@ class Euclidean(Separable):
     def curvature(self, x: Array) -> Array:
         return jnp.ones_like(jnp.real(x))
 
-    def tamed(self, reach: Array) -> Separable:
+    def own_extension(self, reach: Array) -> Separable:
         return self
 
     def divergence(self, x: Array, y: Array) -> Array:

@@ -78,7 +78,7 @@ class _Diagonal(Separable, Mahalanobis):
     def inverse_mirror(self, theta: Array) -> Array:
         return theta / like(self.metric, theta)
 
-    def tamed(self, reach: Array) -> Separable:
+    def own_extension(self, reach: Array) -> Separable:
         return self
 
     divergence = Mahalanobis.divergence

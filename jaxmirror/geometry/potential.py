@@ -26,7 +26,7 @@ class Potential(Geometry):
     def staged(self, x: Any) -> "Potential":
         return Potential(self.fn.staged(x), self.lower, self.upper)
 
-    def tamed(self, reach: Array) -> Geometry:
+    def own_extension(self, reach: Array) -> Geometry:
         return Potential(self.fn, self.lower, self.upper, reach)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:

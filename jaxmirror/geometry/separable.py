@@ -48,11 +48,8 @@ class Separable(Geometry):
         use_integral = cancels & smooth & jnp.isfinite(integral)
         return jnp.sum(jnp.where(use_integral, integral, jnp.maximum(direct, 0)))
 
-    def tamed(self, reach: Array) -> "Separable":
-        # Imported here because it is separable itself.
-        from jaxmirror.geometry._derived import Straightened
-
-        return Straightened(self, reach)
+    def own_extension(self, reach: Array) -> Geometry | None:
+        return None
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         for path, number in jax.tree.leaves_with_path(self):

@@ -73,12 +73,6 @@ class Spectral(Geometry):
         value = self.base.conjugate(jnp.linalg.eigvalsh(lax.stop_gradient(theta)))
         return with_tangent(lax.stop_gradient(value), inner(theta, x) - self.potential(x))
 
-    def flat(self) -> Geometry:
-        return Spectral(self.base.flat())
-
-    def tamed(self, reach: Array) -> Geometry:
-        return self.on(self.base.tamed(reach))
-
     def interior(self, x: Array) -> Array:
         return jnp.diag(self.base.interior(jnp.real(x[0]))).astype(x.dtype)
 

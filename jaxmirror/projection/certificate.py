@@ -1,19 +1,15 @@
 """How far a point of a region is from optimal."""
 
-from typing import TYPE_CHECKING
-
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import inner
+from jaxmirror._core.arrays import inner, tree_like
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.spectral import Spectral
 from jaxmirror.numerics.vectors import largest, length, or_one
+from jaxmirror.projection.region import Region
 from jaxmirror.sets.base import ConvexSet
 from jaxmirror.sets.box import WHOLE_DOMAIN, Box
-
-if TYPE_CHECKING:
-    from jaxmirror.projection.region import Region
 
 
 def _support(constraint: ConvexSet, geometry: Geometry, direction: Array) -> Array:
@@ -33,16 +29,17 @@ def _is_exact(constraint: ConvexSet, geometry: Geometry) -> bool:
     return not isinstance(spectrum, Box | None) and spectrum.has_exact_gap(geometry.base)
 
 
-def certificate(region: "Region", x: Array, gradient: Array) -> Array:
+def certificate(region: Region, x: Array, gradient: Array) -> Array:
     """max over z in the region of ⟨gradient, x − z⟩ + Ψ(x) − Ψ(z), or a bound on it from above.
 
-    Where that is not known to be finite, a KKT residual.
+    Where that is not known to be finite, a KKT residual. `gradient` leaves out the penalty.
     """
+    region = tree_like(region, x)
     geometry, constraint, penalty = region.geometry, region.constraint, region.penalty
     slope = None if penalty is None else penalty.gradient(x, geometry, constraint)
     if slope is not None:
         # A convex penalty lies above its tangent.
-        return certificate(type(region)(geometry, constraint), x, gradient + slope)
+        return certificate(Region(geometry, constraint), x, gradient + slope)
     if penalty is not None or not _is_exact(constraint, geometry):
         return _by_one_step(region, x, gradient)
     if isinstance(geometry, Spectral):
@@ -50,7 +47,7 @@ def certificate(region: "Region", x: Array, gradient: Array) -> Array:
     return constraint.gap(x, gradient, geometry)
 
 
-def _by_one_step(region: "Region", x: Array, gradient: Array) -> Array:
+def _by_one_step(region: Region, x: Array, gradient: Array) -> Array:
     """A bound from the multipliers of the Euclidean prox p of x − step·gradient.
 
     With r = (p − x) / step, −gradient − r is a subgradient at p of the penalty and the region's

@@ -12,9 +12,9 @@ from jax import Array
 from jaxmirror._core.arrays import PyTree, like, tree_like, widen, working_dtype
 from jaxmirror._core.checks import Condition, all_hold, enforce, on_host
 from jaxmirror._core.trees import per_leaf
+from jaxmirror.geometry._derived import flat
 from jaxmirror.geometry.base import Bounds, Geometry
 from jaxmirror.penalties.base import Absorbed, Penalty
-from jaxmirror.projection.certificate import certificate
 from jaxmirror.projection.direct import direct_route
 from jaxmirror.projection.split import general_route
 from jaxmirror.sets.base import ConvexSet, Projected, Route
@@ -72,7 +72,7 @@ class Region(eqx.Module):
     def flat(self) -> "Region":
         """The same points and penalty, in the Euclidean geometry."""
         penalty = self.penalty and self.penalty.tied_to(self.geometry)
-        return Region(self.geometry.flat(), self.constraint, penalty)
+        return Region(flat(self.geometry), self.constraint, penalty)
 
     def route(self) -> Route:
         """The algorithm of the projection, without the penalty."""
@@ -118,10 +118,6 @@ class Region(eqx.Module):
         if region.penalty is None:
             return jnp.zeros((), jnp.real(x).dtype)
         return region.penalty.value(x, region.geometry)
-
-    def gap(self, x: Array, gradient: Array) -> Array:
-        """The certificate at `x`, for the `gradient` of the objective without the penalty."""
-        return certificate(tree_like(self, x), x, gradient)
 
 
 @functools.lru_cache(maxsize=256)

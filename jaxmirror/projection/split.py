@@ -11,12 +11,13 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from jaxmirror._core.arrays import PyTree, like, tree_like
+from jaxmirror.geometry._derived import quadratic_extension
 from jaxmirror.geometry.base import Bounds, Geometry
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.geometry.separable import Separable
 from jaxmirror.geometry.spectral import Spectral
 from jaxmirror.numerics.implicit import with_tangent
-from jaxmirror.numerics.multipliers import Problem, Solved, solve_multipliers
+from jaxmirror.numerics.multipliers import Problem, Solved, solve_multipliers, with_derivatives
 from jaxmirror.numerics.spectral import hermitian
 from jaxmirror.numerics.vectors import as_vector, largest
 from jaxmirror.projection.direct import direct_route
@@ -41,7 +42,9 @@ class Split(Problem):
     def project(self, eta: Array, reach: Array | None = None) -> Projected:
         """The projection on the core, from a dual point that is a vector."""
         unbounded = isinstance(self.core.spectrum() or self.core, Box)
-        geometry = self.geometry.tamed(reach) if reach is not None and unbounded else self.geometry
+        geometry = self.geometry
+        if reach is not None and unbounded:
+            geometry = quadratic_extension(geometry, reach)
         route = direct_route(self.core, geometry)
         assert route is not None
         return route.run(geometry, as_array(eta, self.form), None)
@@ -133,6 +136,13 @@ def general_route(
     constraint: ConvexSet, geometry: Geometry, penalty: Any = None, rate: Any = None
 ) -> Route:
     """The route that serves any set in any geometry."""
+    own = constraint.dual_solver(geometry) if penalty is None else None
+
+    def run_own(geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
+        assert own is not None
+        problem, (solved, warm) = split(constraint, geometry, theta), own.run(theta, warm)
+        point = problem.finish(with_derivatives(problem, theta.ravel(), solved), (None, None))
+        return point._replace(warm=warm)
 
     def run(geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
         problem = split(constraint, geometry, theta, penalty, rate)
@@ -143,4 +153,6 @@ def general_route(
             return point._replace(x=_reconciled(constraint, point.x))
         return point
 
+    if own is not None:
+        return Route(Algorithm.ITERATIVE, run_own, own.cold)
     return Route(Algorithm.ITERATIVE, run, lambda x: split(constraint, geometry, x, penalty).cold())

@@ -13,6 +13,7 @@ from jaxmirror._core.arrays import PyTree, as_inexact, epsilon, inner, times, tr
 from jaxmirror._core.checks import Checked, Condition, namespace
 from jaxmirror.geometry.base import Bounds, Geometry, filled
 from jaxmirror.geometry.euclidean import Euclidean
+from jaxmirror.numerics.multipliers import Solved
 from jaxmirror.sets.blocks import Block, Prox, form_of
 
 _TIGHTENINGS = 2  # passes in which rows bound the entries
@@ -46,6 +47,17 @@ class Route(NamedTuple):
     cold: Callable[[Array], PyTree] = lambda x: None
 
 
+class DualSolver(NamedTuple):
+    """A set's own algorithm for the multipliers of its `blocks`.
+
+    `run(theta, warm)` gives them, and the next `warm`. It need not be differentiable, since the
+    general projection supplies the derivatives. `cold` is as in `Route`.
+    """
+
+    run: Callable[[Array, PyTree], tuple[Solved, PyTree]]
+    cold: Callable[[Array], PyTree]
+
+
 class ConvexSet(Checked):
     """A closed convex set. The feasible region is its intersection with a geometry's domain."""
 
@@ -62,6 +74,10 @@ class ConvexSet(Checked):
 
     def route(self, geometry: Geometry) -> Route | None:
         """The set's own algorithm in `geometry`, if it has one. Reads static structure alone."""
+        return None
+
+    def dual_solver(self, geometry: Geometry) -> DualSolver | None:
+        """A faster way to the general projection's multipliers in `geometry`, if it has one."""
         return None
 
     def check_shape(self, shape: tuple[int, ...]) -> None:

@@ -13,12 +13,11 @@ from jaxmirror._core.arrays import PyTree, as_number, like, times, widen
 from jaxmirror._core.checks import Condition, namespace
 from jaxmirror.geometry.base import Bounds, Geometry
 from jaxmirror.geometry.entropy import Entropy
-from jaxmirror.numerics.multipliers import Solved, with_derivatives
+from jaxmirror.numerics.multipliers import Solved
 from jaxmirror.numerics.sinkhorn import scale_to_marginals
 from jaxmirror.numerics.spectral import check_square
 from jaxmirror.numerics.vectors import largest, or_one
-from jaxmirror.projection.split import split
-from jaxmirror.sets.base import Algorithm, ConvexSet, Projected, Route
+from jaxmirror.sets.base import ConvexSet, DualSolver
 from jaxmirror.sets.blocks import Block, Sums, form_of
 
 _MASS_TOLERANCE = 1e-5  # masses that were normalised in float32 agree to this
@@ -43,23 +42,18 @@ class _Couplings(ConvexSet):
         rows, cols = self.marginals(x)
         return [Sums(rows[:, None], (1,), form_of(x)), Sums(cols, (0,), form_of(x))]
 
-    def route(self, geometry: Geometry) -> Route | None:
+    def dual_solver(self, geometry: Geometry) -> DualSolver | None:
         if type(geometry) is not Entropy:
             return None
-        return Route(Algorithm.ITERATIVE, self._scale, lambda x: jnp.zeros(x.shape[1], x.dtype))
+        return DualSolver(self._scale, lambda x: jnp.zeros(x.shape[1], x.dtype))
 
-    def _scale(self, geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
+    def _scale(self, theta: Array, warm: PyTree) -> tuple[Solved, PyTree]:
         start = jnp.zeros_like(theta[0]) if warm is None else warm
         fixed, marginals, start = lax.stop_gradient((theta, self.marginals(theta), start))
         scaled = scale_to_marginals(fixed, *marginals, start)
         u, plan = jnp.where(scaled.found, scaled.potentials(), jnp.nan), scaled.plan().ravel()
-        # The general projection supplies the derivatives, and costs nothing if none is asked for.
-        problem, solved = (
-            split(self, geometry, theta),
-            Solved(scaled.dual(fixed).ravel(), u, plan, u),
-        )
-        x, dual, u = problem.finish(with_derivatives(problem, theta.ravel(), solved), (None, None))
-        return Projected(x, dual, u[len(theta) :])
+        warm = jnp.where(scaled.found, u[len(theta) :], 0)
+        return Solved(scaled.dual(fixed).ravel(), u, plan, u), warm
 
     def support(self, direction: Array, geometry: Geometry) -> Array:
         """A bound from feasible potentials: the best of each row, then of what columns leave."""

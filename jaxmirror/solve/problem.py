@@ -16,6 +16,7 @@ from jaxmirror._jax.program import Program, trace
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.numerics.vectors import largest, or_one
+from jaxmirror.projection.certificate import certificate
 from jaxmirror.projection.region import Region
 from jaxmirror.solve.packing import Packing
 
@@ -60,7 +61,7 @@ class Problem(eqx.Module):
 
     def gap(self, x: Leaves, gradient: Leaves) -> Array:
         """The certificate, summed over the leaves."""
-        gaps = map(Region.gap, self.regions, x, gradient)
+        gaps = map(certificate, self.regions, x, gradient)
         return jnp.asarray(sum(gaps), real_dtype(x))
 
     def admits(self, x: Leaves) -> Array:

@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxmirror as jm
+from jaxmirror.projection.certificate import certificate
 from jaxmirror.projection.region import Region, regions_of
 from tests.catalogue import GEOMETRIES, PAIRS, SETS
 
@@ -176,7 +177,7 @@ def assert_certifies(geometry, constraint, region, penalty=lambda z: cp.Constant
     def at_optimum(y, gradient, scale):
         x = region.flat().project(y, None, 1.0).x
         gradient = jnp.where(scale == 0, x - y, scale * gradient)
-        return x, region.gap(x, gradient)
+        return x, certificate(region, x, gradient)
 
     for seed in range(3):
         shape = SETS[constraint].shape

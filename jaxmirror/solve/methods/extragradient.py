@@ -15,7 +15,7 @@ from jaxmirror._jax import meshes
 from jaxmirror._jax.lockstep import any_lane, choose
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.numerics.vectors import or_one
-from jaxmirror.projection.region import Region
+from jaxmirror.projection.certificate import certificate
 from jaxmirror.solve.loop import Trip, Verdict
 from jaxmirror.solve.methods.interior import either_step, start_or
 from jaxmirror.solve.methods.turns import Turn, first_turn, in_geometry, is_given, review
@@ -134,7 +134,7 @@ def _first_steps(problem: Problem, point: Point) -> tuple[Array, Array]:
     split, sizes, rates = len(point.x) - problem.maximised, [], []
     for part in (slice(split), slice(split, None)):
         x, gradient = point.x[part], point.gradient[part]
-        gap = sum(map(Region.gap, problem.regions[part], x, gradient))
+        gap = sum(map(certificate, problem.regions[part], x, gradient))
         pull = or_one(jnp.asarray(sum(jnp.sum(jnp.abs(g)) for g in gradient)))
         sizes.append(magnitude([*x, gap / pull]))
         rates.append(sizes[-1] / magnitude(gradient))
