@@ -1,12 +1,14 @@
 """Turning input into arrays, and choosing the precision to work in."""
 
+import contextlib
+from collections.abc import Iterator
 from numbers import Number
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 PyTree = Any
@@ -87,6 +89,24 @@ def like(number: ArrayLike, x: Array) -> Array:
 def tree_like(tree: T, x: Array) -> T:
     """`tree` with every number in the precision of `x`. A function keeps its own constants."""
     return jax.tree.map(lambda a: a if callable(a) else like(a, x), tree, is_leaf=callable)
+
+
+def against(number: ArrayLike, x: Array) -> Array:
+    """`like(number, x)` with as many axes as `x`, to broadcast under strict rank promotion."""
+    number = like(number, x)
+    return number if x.ndim < 2 else lax.broadcast_to_rank(number, max(x.ndim, number.ndim))
+
+
+def tree_against(numbers: T, x: Array) -> T:
+    """`against` for each of `numbers`, such as a pair of bounds."""
+    return jax.tree.map(lambda number: against(number, x), numbers)
+
+
+@contextlib.contextmanager
+def usual_promotion() -> Iterator[None]:
+    """A context for mixing a user's numbers, which may have any rank and precision."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def inner(a: Array, b: Array) -> Array:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmirror._core.arrays import as_number
+from jaxmirror._core.arrays import as_inexact, as_number, usual_promotion
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ def namespace(*trees: Any) -> ModuleType:
 
 def enforce(conditions: Iterable[Condition]) -> None:
     """Raise `ValueError` for the first concrete condition that fails."""
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore"), usual_promotion():
         for holds, message in conditions:
             if not is_traced(holds) and not np.asarray(holds).all():
                 raise ValueError(message)
@@ -46,7 +46,8 @@ def enforce(conditions: Iterable[Condition]) -> None:
 def all_hold(conditions: Iterable[Condition]) -> Array:
     """Whether every condition holds, as a boolean that may be traced."""
     flags = (jnp.all(holds) for holds, _ in conditions)
-    return functools.reduce(operator.and_, flags, jnp.asarray(True))
+    with usual_promotion():
+        return functools.reduce(operator.and_, flags, jnp.asarray(True))
 
 
 def check_broadcast(name: str, number: Any, shape: tuple[int, ...]) -> None:
@@ -80,4 +81,4 @@ def required(number: Any, holds: Callable[[Any], Any], message: str) -> Any:
     number = as_number(number)
     usable = holds(on_host(number))
     enforce([(usable, message)])
-    return jnp.where(usable, number, jnp.nan) if is_traced(usable) else number
+    return jnp.where(usable, as_inexact(number), jnp.nan) if is_traced(usable) else number

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmirror._core.arrays import epsilon, times, tree_like
+from jaxmirror._core.arrays import against, epsilon, times, tree_against
 from jaxmirror.geometry.base import Bounds, Geometry
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.geometry.separable import Separable
@@ -25,7 +25,7 @@ class _Derived(Separable):
 
 def nearest_to_zero(geometry: Separable, x: Array) -> Array:
     """The point of the domain, in the dtype of `x`, at which |·| is least."""
-    return jnp.clip(jnp.zeros((), x.dtype), *tree_like(geometry.bounds(), x))
+    return jnp.clip(against(0, x), *tree_against(geometry.bounds(), x))
 
 
 class Kinked(_Derived):
@@ -104,7 +104,7 @@ class Straightened(_Derived):
         return self.base.term(near) + (slope + bend * (x - near) / 2) * (x - near)
 
     def _ends(self, x: Array) -> list[Array | None]:
-        lower, upper = tree_like(self.bounds(), x)
+        lower, upper = tree_against(self.bounds(), x)
         floor = jnp.minimum(0 if upper is None else upper, 0) - self.reach
         ceiling = jnp.maximum(0 if lower is None else lower, 0) + self.reach
         return [floor if lower is None else None, ceiling if upper is None else None]

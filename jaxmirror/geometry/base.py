@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import epsilon, inner, like
+from jaxmirror._core.arrays import against, epsilon, inner, usual_promotion
 from jaxmirror._core.checks import Checked, Condition, namespace
 from jaxmirror._jax import meshes
 from jaxmirror.numerics.quadrature import remainder_terms
@@ -26,8 +26,9 @@ def within(x: Any, bounds: Bounds) -> Any:
     """Whether no entry of `x` is past `bounds`, as rounded to the dtype of `x`."""
     xp = namespace(x, bounds)
     lower, upper = (None if bound is None else xp.asarray(bound, x.dtype) for bound in bounds)
-    below = False if lower is None else xp.any(x < lower)
-    above = False if upper is None else xp.any(x > upper)
+    with usual_promotion():
+        below = False if lower is None else xp.any(x < lower)
+        above = False if upper is None else xp.any(x > upper)
     return xp.logical_not(below | above)
 
 
@@ -86,7 +87,7 @@ class Geometry(Checked):
 
     def interior(self, x: Array) -> Array:
         """A point well inside the domain, with the shape and dtype of `x`."""
-        lower, upper = (None if bound is None else like(bound, x) for bound in self.bounds())
+        lower, upper = (None if bound is None else against(bound, x) for bound in self.bounds())
         if lower is None:
             return jnp.zeros_like(x) + (0 if upper is None else upper - 1)
         return jnp.zeros_like(x) + (lower + 1 if upper is None else (lower + upper) / 2)

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import as_number, like
+from jaxmirror._core.arrays import against, as_number
 from jaxmirror._core.checks import Condition
 from jaxmirror.geometry.separable import Separable
 from jaxmirror.numerics.special import shrink
@@ -26,16 +26,16 @@ class ElasticNet(Separable):
         yield (self.l1 >= 0) & (self.l1 < jnp.inf), "ElasticNet needs a finite l1 >= 0."
 
     def term(self, x: Array) -> Array:
-        return x * x / 2 + like(self.l1, x) * jnp.abs(x)
+        return x * x / 2 + against(self.l1, x) * jnp.abs(x)
 
     def mirror(self, x: Array) -> Array:
-        return x + like(self.l1, x) * jnp.sign(x)
+        return x + against(self.l1, x) * jnp.sign(x)
 
     def inverse_mirror(self, theta: Array) -> Array:
-        return shrink(theta, like(self.l1, theta))
+        return shrink(theta, against(self.l1, theta))
 
     def divergence(self, x: Array, y: Array) -> Array:
-        return jnp.sum((x - y) ** 2 / 2 + like(self.l1, x) * (jnp.sign(x) - jnp.sign(y)) * x)
+        return jnp.sum((x - y) ** 2 / 2 + against(self.l1, x) * (jnp.sign(x) - jnp.sign(y)) * x)
 
     def own_extension(self, reach: Array) -> Separable:
         return self

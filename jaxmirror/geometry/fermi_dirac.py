@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import as_number, times, tree_like
+from jaxmirror._core.arrays import as_number, times, tree_against
 from jaxmirror._core.checks import Condition
 from jaxmirror.geometry.base import Bounds
 from jaxmirror.geometry.separable import Separable
@@ -29,15 +29,15 @@ class FermiDirac(Separable):
         )
 
     def term(self, x: Array) -> Array:
-        lower, upper = tree_like(self.bounds(), x)
+        lower, upper = tree_against(self.bounds(), x)
         return times(x - lower, log(x - lower)) + times(upper - x, log(upper - x))
 
     def mirror(self, x: Array) -> Array:
-        lower, upper = tree_like(self.bounds(), x)
+        lower, upper = tree_against(self.bounds(), x)
         return log(x - lower) - log(upper - x)
 
     def inverse_mirror(self, theta: Array) -> Array:
-        lower, upper = tree_like(self.bounds(), theta)
+        lower, upper = tree_against(self.bounds(), theta)
         # Measured from the nearer bound, so that neither is passed.
         inset = (upper - lower) * jax.nn.sigmoid(jnp.where(theta > 0, -theta, theta))
         return jnp.where(theta > 0, upper - inset, lower + inset)

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import as_number, like
+from jaxmirror._core.arrays import against, as_number
 from jaxmirror._core.checks import Condition
 from jaxmirror.geometry.separable import Separable
 
@@ -21,10 +21,10 @@ class Hypentropy(Separable):
         yield (self.beta > 0) & (self.beta < jnp.inf), "Hypentropy needs a finite beta > 0."
 
     def term(self, x: Array) -> Array:
-        return x * self.mirror(x) - jnp.hypot(x, like(self.beta, x))
+        return x * self.mirror(x) - jnp.hypot(x, against(self.beta, x))
 
     def mirror(self, x: Array) -> Array:
-        return jnp.arcsinh(x / like(self.beta, x))
+        return jnp.arcsinh(x / against(self.beta, x))
 
     def inverse_mirror(self, theta: Array) -> Array:
-        return like(self.beta, theta) * jnp.sinh(theta)
+        return against(self.beta, theta) * jnp.sinh(theta)

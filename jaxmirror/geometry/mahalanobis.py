@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxmirror._core.arrays import as_number, inner, like
+from jaxmirror._core.arrays import against, as_number, inner, like
 from jaxmirror._core.checks import Condition, namespace
 from jaxmirror._jax.products import matmul
 from jaxmirror.geometry.base import Geometry
@@ -73,10 +73,10 @@ class _Diagonal(Separable, Mahalanobis):
         return x * self.mirror(x) / 2
 
     def mirror(self, x: Array) -> Array:
-        return like(self.metric, x) * x
+        return against(self.metric, x) * x
 
     def inverse_mirror(self, theta: Array) -> Array:
-        return theta / like(self.metric, theta)
+        return theta / against(self.metric, theta)
 
     def own_extension(self, reach: Array) -> Separable:
         return self

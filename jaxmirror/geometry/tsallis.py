@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import as_number, like, times
+from jaxmirror._core.arrays import against, as_number, times
 from jaxmirror._core.checks import Condition
 from jaxmirror.geometry.base import Bounds
 from jaxmirror.geometry.separable import Separable
@@ -23,17 +23,17 @@ class Tsallis(Separable):
         yield (self.q > 0) & (self.q < jnp.inf), "Tsallis needs a finite q > 0. Try q = 0.5."
 
     def term(self, x: Array) -> Array:
-        return times(x, self.mirror(x)) / like(self.q, x) - x
+        return times(x, self.mirror(x)) / against(self.q, x) - x
 
     def mirror(self, x: Array) -> Array:
-        q, edge = like(self.q, x), (x == 0) | (x == jnp.inf)
+        q, edge = against(self.q, x), (x == 0) | (x == jnp.inf)
         log_x = jnp.log(jnp.where(edge, 1, x))
         bounded = jnp.where(x == 0, q > 1, q < 1)
         limit = jnp.where(bounded, q / jnp.where(bounded, 1 - q, 1), jnp.where(x == 0, -jnp.inf, x))
         return jnp.where(edge, limit, q * log_x * expm1_ratio((q - 1) * log_x))
 
     def inverse_mirror(self, theta: Array) -> Array:
-        q = like(self.q, theta)
+        q = against(self.q, theta)
         edge = jnp.isinf(theta) | ((1 - q) * theta >= q)
         scaled = jnp.where(edge, 0, theta) / q
         bent = jnp.maximum((q - 1) * scaled, jnp.finfo(theta.dtype).epsneg - 1)

@@ -47,7 +47,7 @@ def conjugate_gradient(
             )
         new_size = jnp.sum(residual**2)
         steps = jnp.where(curvature > 0, steps + 1, max_steps)
-        following = residual + inertia * new_size / size * direction
+        following = residual + jnp.where(inertia, new_size / size, 0) * direction
         return x + rate * direction, residual, following, new_size, steps, past
 
     past = jnp.zeros((b.size, b.size), b.dtype) if b.size in _REMEMBERED else None

@@ -33,7 +33,7 @@ def _by_elimination(system: Array) -> Callable[[Array], Array]:
 
     def eliminate(k: Array, rows: Array) -> Array:
         factors = jnp.where(jnp.arange(n) > k, rows[k, :n] / rows[k, k], 0)
-        return rows - factors[:, None] * rows[k]
+        return rows - factors[:, None] * rows[k][None]
 
     rows = jnp.concatenate([system, jnp.eye(n, dtype=system.dtype)], 1)
     rows = lax.fori_loop(0, n - 1, eliminate, rows)
@@ -51,9 +51,11 @@ def _newton_step(A: Array, at: _Iterate, loss: Array) -> _Iterate:
     give = at.z / at.slack
     share = give[n:] / jnp.sum(give[n:])
     centred = A - matmul(A, share)[:, None]
-    rooted = centred * jnp.sqrt(give[n:])
+    rooted = centred * jnp.sqrt(give[None, n:])
     small = A.size * n <= _SMALL_WORK
-    coupling = kernels.total(rooted[:, None] * rooted, (2,)) if small else matmul(rooted, rooted.T)
+    coupling = (
+        kernels.total(rooted[:, None] * rooted[None], (2,)) if small else matmul(rooted, rooted.T)
+    )
     diagonal = jnp.diag(coupling)
     # A constant does nothing to moves that keep the sum, and lifts the one near-zero eigenvalue.
     system = coupling + jnp.mean(diagonal) / n + jnp.diag(1 / give[:n] + 4 * epsilon(A) * diagonal)
@@ -110,7 +112,14 @@ def solve_matrix_game(A: Array, x0: Array, y0: Array, tol: Any) -> tuple[Array, 
         best, best_gap = choose(going(carry) & (gap < best_gap), (z, gap), (best, best_gap))
         # The gap is below the total slack until rounding takes over.
         spent = ~(gap <= 2 * jnp.sum(z * at.slack))
-        return at._replace(z=z), loss, best, best_gap, failures + spent, steps + 1
+        return (
+            at._replace(z=z),
+            loss,
+            best,
+            best_gap,
+            failures + spent.astype(failures.dtype),
+            steps + 1,
+        )
 
     given, _, given_gap = judge(jnp.maximum(jnp.concatenate([x0, y0]), 0))
     z, loss, gap = judge(jnp.ones(n + m, A.dtype))

@@ -43,7 +43,7 @@ def _descend(fn: Callable[[Array], Array], theta: Array, start: Array, walls: An
         noise = 2 * eps * (sizes + eps) + jnp.finfo(x.dtype).tiny
         error = jnp.max(jnp.abs(pull) / noise)
         idle = jnp.where(error < best / 2, 0, idle + 1)
-        near = largest(pull) <= _LENIENCY * (largest(noise) + eps * (idle >= 8))
+        near = largest(pull) <= _LENIENCY * (largest(noise) + jnp.where(idle >= 8, eps, 0))
         met = (error <= 1) | (near & (idle >= 3))
 
         def operator(d: Array) -> Array:

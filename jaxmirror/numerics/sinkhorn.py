@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 from jax.scipy.special import logsumexp
 
-from jaxmirror._core.arrays import epsilon
+from jaxmirror._core.arrays import epsilon, like
 from jaxmirror._jax import meshes
 from jaxmirror._jax.products import matmul
 from jaxmirror.numerics.conjugate_gradient import conjugate_gradient
@@ -40,11 +40,12 @@ class Scaled(NamedTuple):
 
     def plan(self) -> Array:
         """The scaled matrix."""
-        return self.u[:, None] * self.kernel * self.v
+        return self.u[:, None] * self.kernel * self.v[None]
 
     def dual(self, theta: Array) -> Array:
         """Its logarithm, underflow or not."""
-        return (theta - self.g) - self.f[:, None] + jnp.log(self.u)[:, None] + jnp.log(self.v)
+        shifted = (theta - self.g[None]) - self.f[:, None]
+        return shifted + jnp.log(self.u)[:, None] + jnp.log(self.v)[None]
 
     def potentials(self) -> Array:
         """What the logarithm subtracts from each row of θ, and then from each column."""
@@ -94,7 +95,7 @@ def _by_sweeps(kernel: _Kernel) -> tuple[_Fit, Array]:
         size = jnp.sum((weights * miss) ** 2)
         # An extrapolation that did harm is forgotten; plain sweeps always converge.
         keep = (sweeps > 0) & (size <= 4 * best)
-        slot = jnp.arange(_MEMORY)[:, None] == sweeps % _MEMORY
+        slot = jnp.arange(_MEMORY, dtype=sweeps.dtype)[:, None] == sweeps % _MEMORY
         misses = jnp.where(keep, jnp.where(slot, weights * (miss - last_miss), misses), 0)
         images = jnp.where(keep, jnp.where(slot, step + miss - last_miss, images), 0)
         gram = matmul(misses, misses.T)
@@ -124,8 +125,8 @@ def _by_newton(kernel: _Kernel, fit: _Fit, met: Array) -> tuple[_Fit, Array]:
         fit, _, steps = carry
         # A plain sweep sets the columns too light for the line search to see.
         u, v, sums, _ = fit = kernel.fit(fit.v * cols / or_one(fit.sums))
-        residual, plan = cols - sums, u[:, None] * matrix * v
-        damping = jnp.abs(residual) / (8 * _LONGEST_STEP) + 2 * noise + (cols == 0)
+        residual, plan = cols - sums, u[:, None] * matrix * v[None]
+        damping = jnp.abs(residual) / (8 * _LONGEST_STEP) + 2 * noise + jnp.where(cols == 0, 1, 0)
         diagonal = jnp.sum(plan * jnp.abs(1 - plan / or_one(rows)[:, None]), 0) + damping
 
         def hessian(d: Array) -> Array:
@@ -140,7 +141,7 @@ def _by_newton(kernel: _Kernel, fit: _Fit, met: Array) -> tuple[_Fit, Array]:
             # The search ends where the kernel must be made anew.
             return jnp.where(fit.safe | ~(slope > 0), slope, 0), fit
 
-        slack = jnp.minimum(8 + steps // 2, 16 + len(rows) ** 0.5).astype(cols.dtype)
+        slack = jnp.minimum(like(8 + steps // 2, cols), 16 + len(rows) ** 0.5)
         rest = ~fit.safe | kernel.is_met(fit, slack)
         fit = search_line(evaluate, jnp.sum(d * residual), length(d * noise), fit, rest).found
         return fit, kernel.is_met(fit, slack), steps + 1
@@ -173,7 +174,7 @@ def scale_to_marginals(theta: Array, rows: Array, cols: Array, start: Array) -> 
 
     def advance(stage: _Stage) -> _Stage:
         g, soft = stage.following, stage.softness < 1
-        shifted = stage.softness * theta - jnp.where(cols > 0, g, jnp.inf)
+        shifted = stage.softness * theta - jnp.where(cols > 0, g, jnp.inf)[None]
         f = finite_part(jnp.max(shifted, 1))
         kernel = _Kernel(jnp.exp(shifted - f[:, None]), rows, cols, stage.softness)
         (u, v, _, safe), met = _by_newton(kernel, *_by_sweeps(kernel))

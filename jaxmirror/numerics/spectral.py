@@ -42,7 +42,7 @@ def check_square(name: str, shape: tuple[int, ...]) -> None:
 
 
 def _compose(vectors: Array, values: Array) -> Array:
-    return hermitian(matmul(vectors * values.astype(vectors.dtype), adjoint(vectors)))
+    return hermitian(matmul(vectors * values[None].astype(vectors.dtype), adjoint(vectors)))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -66,7 +66,7 @@ def _as_eigh_of(a: Array, values: Array, vectors: Array) -> tuple[Array, Array]:
 def _as_eigh_of_jvp(primals: Any, tangents: Any) -> Any:
     values, vectors = _as_eigh_of(*primals)
     change = matmul(matmul(adjoint(vectors), hermitian(tangents[0])), vectors)
-    gaps = values - values[:, None]
+    gaps = values[None] - values[:, None]
     turn = jnp.where(gaps == 0, 0, 1 / or_one(gaps)).astype(change.dtype) * change
     return (values, vectors), (jnp.real(jnp.diagonal(change)), matmul(vectors, turn))
 
@@ -74,10 +74,11 @@ def _as_eigh_of_jvp(primals: Any, tangents: Any) -> Any:
 def _differences(q: Array, jacobian: Array, values: Array) -> Array:
     """(qᵢ − qⱼ) / (λᵢ − λⱼ), or its limit wherever rounding cannot tell the two apart."""
     own = jnp.diagonal(jacobian)
-    limit = (own + own[:, None] - jacobian - jacobian.T) / 2
-    rise, run = q[:, None] - q, values[:, None] - values
+    limit = (own[None] + own[:, None] - jacobian - jacobian.T) / 2
+    rise, run = q[:, None] - q[None], values[:, None] - values[None]
     blur = jnp.abs(q) + jnp.abs(own) * largest(values)
-    tied = (run == 0) | (jnp.abs(limit * run - rise) <= 4 * epsilon(q) * (blur + blur[:, None]))
+    noise = 4 * epsilon(q) * (blur[None] + blur[:, None])
+    tied = (run == 0) | (jnp.abs(limit * run - rise) <= noise)
     return jnp.where(tied, limit, rise / jnp.where(tied, 1, run))
 
 
@@ -93,7 +94,7 @@ def _derivative(
 
     def one(q: Array, jacobian: Array, move: Array) -> Array:
         across = ((1 - eye) * _differences(q, jacobian, values)).astype(change.dtype) * change
-        inner = across + (eye * move).astype(change.dtype)
+        inner = across + (eye * move[None]).astype(change.dtype)
         return hermitian(matmul(matmul(vectors, inner), adjoint(vectors)))
 
     return tuple(map(one, rows, jacobians, moves)), rows, jacobians

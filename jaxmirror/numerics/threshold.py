@@ -59,7 +59,7 @@ def threshold(
         coarse, fine, last_slope, passes = carry
         mass, slope = sums(profile((y - coarse) - fine), axes)
         # Where all is flat, t backs off: Newton's method is safe from below.
-        back = total + 2 * jnp.abs(coarse) * curved
+        back = total + 2 * jnp.abs(coarse) if curved else total
         ahead = fine + jnp.where(slope == 0, -back, (mass - total) / slope)
         moved = coarse + ahead
         bending = jnp.abs(slope - last_slope) > curved * epsilon(y) ** 0.5 * slope

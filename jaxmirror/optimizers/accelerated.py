@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmirror._core.arrays import PyTree, real_dtype
+from jaxmirror._core.arrays import PyTree, like, real_dtype
 from jaxmirror._core.checks import required
 from jaxmirror._core.trees import map_leaves, with_leaves
 from jaxmirror.optimizers.descent import mirror_descent
@@ -63,14 +63,14 @@ def accelerated_mirror_descent(
 
     def descent(boost: Any) -> optax.GradientTransformationExtraArgs:
         return mirror_descent(
-            lambda count: boost * rate_at(learning_rate, count),
+            lambda count: boost * like(rate_at(learning_rate, count), boost),
             geometry,
             constraint,
             penalty=penalty,
         )
 
     def init(params: PyTree) -> AcceleratedState:
-        inner, age = descent(1).init(params), jnp.zeros((), jnp.int32)
+        inner, age = descent(jnp.ones(())).init(params), jnp.zeros((), jnp.int32)
         return AcceleratedState(Mean.of(params), Mean.of(params).average, age, inner)
 
     def update(
@@ -81,9 +81,10 @@ def accelerated_mirror_descent(
         restart = jnp.any(jnp.array(jax.tree.leaves(edits), bool))
         age = jnp.where(restart, 0, state.age)
         z = map_leaves(lambda y, z: jnp.where(restart, y, z), y, state.inner[-1].expected)
-        share, ahead = (exponent / (age.astype(real_dtype(y)) + k + exponent) for k in (0, 1))
+        gamma = jnp.asarray(exponent, real_dtype(y))
+        share, ahead = (gamma / (like(age, gamma) + k + gamma) for k in (0, 1))
 
-        driver = Driver(descent(share ** (1 - exponent)))
+        driver = Driver(descent(share ** (1 - gamma)))
         z, inner = driver.step(updates, driver.enter(state.inner, z), z)
         mean = state.mean.blend(z, share)
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 
@@ -70,7 +71,7 @@ def adaptive_mirror_descent(
         regions = regions_of(geometry, constraint, step.params)
         norms = map(_norm, regions, jax.tree.leaves(step.gradients))
         length = like(functools.reduce(jnp.hypot, norms, state.length), state.length)
-        reach = state.reach if radius is None else radius
+        reach = state.reach if radius is None else like(radius, length)
         rate = jnp.where(length == 0, 0, reach / jnp.where(length == 0, 1, length))
         share = jnp.where(state.length == 0, 0, share_of_fall(length, state.length))
         return take_step(pull(step, state.anchor, share), rate), state._replace(length=length)
@@ -105,8 +106,10 @@ def _farthest(region: Region, x: Array) -> Array:
     region, line = tree_like(region, x), jax.random.normal(jax.random.key(0), x.shape, x.dtype)
     h, theta = region.geometry, region.geometry.mirror(x)
     unit = 1 + jnp.max(jnp.where(jnp.isinf(theta), 0, jnp.abs(theta)), initial=0)
-    pushes = unit * like(jnp.outer(jnp.array([1, -1]), jnp.array(_PUSHES)).ravel(), x)
-    reached = lax.map(lambda push: h.divergence(region.project(theta + push * line).x, x), pushes)
+    pushes = unit * like(np.outer([1, -1], _PUSHES).ravel(), x)
+    reached = lax.map(
+        lambda push: h.divergence(region.project(theta + push.astype(x.dtype) * line).x, x), pushes
+    )
     farthest = jnp.max(jnp.where(jnp.isfinite(reached), reached, 0))
     width = region.constraint.support(line, h) + region.constraint.support(-line, h)
     return jnp.where(jnp.isfinite(width) & (farthest > 0), farthest, 1)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmirror._core.arrays import as_inexact, like, widen
+from jaxmirror._core.arrays import as_inexact, like, usual_promotion, widen
 from jaxmirror._core.checks import required
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.entropy import Entropy
@@ -60,7 +60,7 @@ def _bandit(
         scaled = jax.tree.map(lambda g: g * first_rate(g.shape[-1]), step.gradients)
         return step.replace(gradients=scaled)
 
-    step = lazy_step(lambda count: (count + 1.0) ** -0.5, Simplex())
+    step = lazy_step(lambda count: jnp.asarray(count + 1, float) ** -0.5, Simplex())
     return method(geometry, Simplex(), stateless(scale), step)
 
 
@@ -78,14 +78,14 @@ def bandit_gradient(probabilities: Any, arm: Any, loss: Any) -> Array:
         [4. 0.]
     """
     x = widen(as_inexact(probabilities))
-    arms = jnp.arange(x.shape[-1])
     loss = required(
         loss, lambda loss: loss >= 0, "A bandit's loss is negative or NaN. Pass 1 - reward."
     )
-    pulled = arms == jnp.asarray(arm)[..., None]
+    with usual_promotion():
+        pulled = jnp.arange(x.shape[-1]) == jnp.asarray(arm)[..., None]
     chance = required(
         jnp.sum(jnp.where(pulled, x, 0), -1),
         lambda chance: chance > 0,
         "The arm is out of range, or has no chance of being drawn. Draw it from the probabilities.",
     )
-    return pulled * (like(loss, x) / like(chance, x))[..., None]
+    return pulled.astype(x.dtype) * (like(loss, x) / like(chance, x))[..., None]

@@ -48,7 +48,7 @@ def mirror_prox(
     rate = (lambda count: learning_rate(count // 2)) if callable(learning_rate) else learning_rate
 
     def weight(count: Array) -> Array:
-        return count % 2 * (jnp.mean(rate(count)) if callable(rate) else 1)
+        return jnp.where(count % 2 == 0, 0, jnp.mean(rate(count)) if callable(rate) else 1)
 
     back = optax.GradientTransformationExtraArgs(
         lambda params: ProxState(jnp.zeros((), bool), wide_zeros(params)), _step_back

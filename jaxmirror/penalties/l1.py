@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import as_number
+from jaxmirror._core.arrays import against, as_number
 from jaxmirror.geometry._derived import Kinked
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
@@ -29,27 +29,27 @@ class L1(Penalty):
     weight: Any = eqx.field(converter=as_number)
 
     def value(self, x: Array, geometry: Geometry) -> Array:
-        return jnp.sum(self.weight * jnp.abs(x))
+        return jnp.sum(against(self.weight, x) * jnp.abs(x))
 
     def steepness(self, x: Array, geometry: Geometry) -> Array:
         return largest(self.weight)
 
     def gradient(self, x: Array, geometry: Geometry, constraint: ConvexSet) -> Array | None:
-        return self.weight if _is_nonnegative(geometry, constraint) else None
+        return against(self.weight, x) if _is_nonnegative(geometry, constraint) else None
 
     def prox(self, w: Array, rate: Array) -> Array:
         """The Euclidean prox."""
-        return shrink(w, rate * self.weight)
+        return shrink(w, rate * against(self.weight, w))
 
     def absorb(
         self, geometry: Geometry, constraint: ConvexSet, theta: Array, rate: Array
     ) -> Absorbed:
         if _is_nonnegative(geometry, constraint):
-            return Absorbed(geometry, theta - rate * self.weight)
+            return Absorbed(geometry, theta - rate * against(self.weight, theta))
         if isinstance(geometry, Euclidean) and jnp.iscomplexobj(theta):
             if isinstance(constraint, Box) and type(geometry) is Euclidean:
                 return Absorbed(geometry, self.prox(theta, rate))
         elif isinstance(geometry, Separable):
-            kinked = Kinked(geometry, rate * self.weight)
+            kinked = Kinked(geometry, rate * against(self.weight, theta))
             return Absorbed(kinked, theta, lambda point: kinked.unkink(point.dual)[0])
         return Absorbed(geometry, theta, left=(self, rate))

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import as_number, like
+from jaxmirror._core.arrays import against, as_number, like
 from jaxmirror.geometry._derived import Blend, Flat
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
@@ -38,17 +38,17 @@ class SquaredL2(Penalty):
     weight: Any = eqx.field(converter=as_number)
 
     def value(self, x: Array, geometry: Geometry) -> Array:
-        return jnp.sum(self.weight * squared(x)) / 2
+        return jnp.sum(against(self.weight, x) * squared(x)) / 2
 
     def steepness(self, x: Array, geometry: Geometry) -> Array:
-        return largest(self.weight * jnp.abs(x))
+        return largest(against(self.weight, x) * jnp.abs(x))
 
     def gradient(self, x: Array, geometry: Geometry, constraint: ConvexSet) -> Array:
-        return self.weight.astype(x.dtype) * x
+        return against(self.weight, x).astype(x.dtype) * x
 
     def prox(self, w: Array, rate: Array) -> Array:
         """The Euclidean prox."""
-        return w / (1 + rate * self.weight).astype(w.dtype)
+        return w / (1 + rate * against(self.weight, w)).astype(w.dtype)
 
     def absorb(
         self, geometry: Geometry, constraint: ConvexSet, theta: Array, rate: Array
@@ -56,6 +56,7 @@ class SquaredL2(Penalty):
         weight = rate * self.weight
         if is_flat(geometry) and weight.ndim == 0:
             return Absorbed(geometry, self.prox(theta, rate))
+        weight = against(weight, theta) if weight.ndim else weight
         blend = blended(geometry, like(1, theta), Euclidean(), weight)
         if blend is None or (isinstance(blend, Separable) and jnp.iscomplexobj(theta)):
             return Absorbed(geometry, theta, left=(self, rate))

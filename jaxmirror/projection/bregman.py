@@ -73,7 +73,7 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     geometry, wide = region.geometry, widen(y)
     inward = jnp.sign(geometry.interior(wide) - wide) * epsilon(wide) * jnp.max(jnp.abs(wide))
     nudge = jax.lax.stop_gradient(jnp.where(jnp.isinf(geometry.mirror(wide)), inward, 0))
-    _, tangent = jax.jvp(lambda r, z: _from_primal(r, z + nudge), primals, tangents)
+    _, tangent = jax.jvp(lambda r, z: _from_primal(r, widen(z) + nudge), primals, tangents)
     return _differentiable(region, y), tangent.astype(y.dtype)
 
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import PyTree, like, tree_like, widen, working_dtype
+from jaxmirror._core.arrays import PyTree, against, like, tree_like, widen, working_dtype
 from jaxmirror._core.checks import Condition, all_hold, enforce, on_host
 from jaxmirror._core.trees import per_leaf
 from jaxmirror.geometry._derived import flat
@@ -85,7 +85,12 @@ class Region(eqx.Module):
     def _absorbed(self, theta: Array, rate: Any) -> Absorbed:
         if self.penalty is None or rate is None:
             return Absorbed(self.geometry, theta)
-        return self.penalty.absorb(self.geometry, self.constraint, theta, like(rate, theta))
+        return self.penalty.absorb(
+            self.geometry,
+            self.constraint,
+            theta,
+            against(rate, theta) if jnp.ndim(rate) else like(rate, theta),
+        )
 
     def cold(self, x: Array) -> PyTree:
         """The `warm` that a run of projections starts with."""

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from jaxmirror._core.arrays import PyTree, like, tree_like
+from jaxmirror._core.arrays import PyTree, like, tree_against
 from jaxmirror.geometry._derived import quadratic_extension
 from jaxmirror.geometry.base import Bounds, Geometry
 from jaxmirror.geometry.euclidean import Euclidean
@@ -97,7 +97,9 @@ def _entrywise_prox(bounds: Bounds, penalty: Any, rate: Any, w: Array, tau: Arra
 
 
 def _clipped(w: Array, bounds: Bounds) -> Array:
-    for bound, past in zip(tree_like(bounds, w), (jnp.less_equal, jnp.greater_equal), strict=True):
+    for bound, past in zip(
+        tree_against(bounds, w), (jnp.less_equal, jnp.greater_equal), strict=True
+    ):
         w = w if bound is None else jnp.where(past(w, bound), bound, w)
     return w
 
@@ -126,7 +128,7 @@ def _reconciled(constraint: ConvexSet, x: Array) -> Array:
 
     Each is met by a copy of x, and in an ill-conditioned geometry the copies differ visibly.
     """
-    lower, _ = tree_like(constraint.own_bounds(), x)
+    lower, _ = tree_against(constraint.own_bounds(), x)
     if lower is None or not constraint.blocks(x) or constraint.route(Euclidean()) is None:
         return x
     return with_tangent(constraint.nearest(jnp.where(x == lower, x - largest(x), x)), x)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmirror._core.arrays import PyTree, as_arrays, widen
+from jaxmirror._core.arrays import PyTree, as_arrays, as_inexact, usual_promotion, widen
 from jaxmirror._core.checks import is_traced
 from jaxmirror.runs.rounds import as_rows, scalar
 from jaxmirror.solve.finish import DEFAULT_MAX_STEPS
@@ -63,17 +63,23 @@ def regret(
     start = jax.tree.map(lambda x: jnp.nanmean(x, batch), lax.stop_gradient(run.params))
 
     def losses(x: PyTree, axis: int | None = None) -> Array:
-        return widen(jax.vmap(lambda x, row: scalar(loss(x, row)), (axis, 0))(x, rounds) * 1.0)
+        return widen(
+            as_inexact(jax.vmap(lambda x, row: scalar(loss(x, row)), (axis, 0))(x, rounds))
+        )
+
+    def curve(theirs: Array) -> Array:
+        with usual_promotion():
+            return jnp.cumsum(run.losses - theirs, -1)
 
     if comparator is not None:
         comparator = as_arrays(comparator)
-        return jnp.cumsum(run.losses - losses(comparator, _axis(comparator, start, length)), -1)
+        return curve(losses(comparator, _axis(comparator, start, length)))
     best = minimize(
         lambda x: jnp.sum(losses(x)), start, geometry, constraint, tol=tol, max_steps=max_steps
     )
     if not is_traced(best.status) and not best.converged:
         raise ValueError(f"The best point in hindsight was not found.\n{best}")
-    return jnp.where(best.converged, jnp.cumsum(run.losses - losses(best.params), -1), jnp.nan)
+    return jnp.where(best.converged, curve(losses(best.params)), jnp.nan)
 
 
 def _axis(comparator: PyTree, point: PyTree, length: int) -> int | None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmirror._core.arrays import PyTree, as_number, like, tree_like, widen
+from jaxmirror._core.arrays import PyTree, as_number, like, tree_against, widen
 from jaxmirror._core.checks import Condition, check_broadcast
 from jaxmirror._jax.products import matmul
 from jaxmirror.geometry._derived import nearest_to_zero
@@ -80,7 +80,7 @@ class L1Ball(_Ball):
 
     def _root(self, geometry: Separable, theta: Array, warm: PyTree) -> Projected:
         # No entry changes its sign, so the ball is a halfspace within one orthant.
-        lower, upper = tree_like(filled(geometry.bounds()), theta)
+        lower, upper = tree_against(filled(geometry.bounds()), theta)
         kink = nearest_to_zero(geometry, theta)
         up = (lower >= 0) | ((upper > 0) & (theta >= geometry.mirror(kink)))
         bounds = jnp.where(up, kink, lower), jnp.where(up, upper, kink)
@@ -140,7 +140,7 @@ class NuclearBall(_Ball):
         left, values, right = jnp.linalg.svd(finite_part(fixed), full_matrices=False)
         kept = positive_parts(values, radius, (0,)) + 0 * largest(fixed)
         inside = (jnp.sum(values) <= radius) & jnp.isfinite(kept[0])
-        x = jnp.where(inside, fixed, matmul(left * kept.astype(left.dtype), right))
+        x = jnp.where(inside, fixed, matmul(left * kept[None].astype(left.dtype), right))
         # The eigenvalues of [[0, θ], [θᴴ, 0]] are ± the singular values. Its projection holds x,
         # and has derivatives at ties.
         rows, cols = theta.shape

@@ -9,7 +9,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxmirror._core.arrays import PyTree, as_inexact, epsilon, inner, times, tree_like, widen
+from jaxmirror._core.arrays import (
+    PyTree,
+    as_inexact,
+    epsilon,
+    inner,
+    times,
+    tree_against,
+    usual_promotion,
+    widen,
+)
 from jaxmirror._core.checks import Checked, Condition, namespace
 from jaxmirror.geometry.base import Bounds, Geometry, filled
 from jaxmirror.geometry.euclidean import Euclidean
@@ -118,7 +127,7 @@ class ConvexSet(Checked):
         """max over z in the region of ⟨direction, z⟩, or a bound on it from above."""
         if jnp.iscomplexobj(direction):
             return jnp.asarray(jnp.inf, jnp.real(direction).dtype)
-        bounds = tree_like(filled(self.bounds(geometry)), direction)
+        bounds = tree_against(filled(self.bounds(geometry)), direction)
         lower, upper = (jnp.broadcast_to(bound, direction.shape).ravel() for bound in bounds)
         for block in self.blocks(direction) * _TIGHTENINGS:
             lower, upper = block.tighten(lower, upper)
@@ -139,7 +148,8 @@ class ConvexSet(Checked):
 def overlap(a: Bounds, b: Bounds) -> Bounds:
     """The tighter of two pairs of bounds."""
     xp = namespace(a, b)
-    return _tighter(xp.maximum, a[0], b[0]), _tighter(xp.minimum, a[1], b[1])
+    with usual_promotion():
+        return _tighter(xp.maximum, a[0], b[0]), _tighter(xp.minimum, a[1], b[1])
 
 
 def _tighter(pick: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import PyTree, as_number, times, tree_like
+from jaxmirror._core.arrays import PyTree, as_number, times, tree_against
 from jaxmirror._core.checks import Condition, check_broadcast
 from jaxmirror.geometry.base import Bounds, Geometry, filled
 from jaxmirror.geometry.separable import Separable
@@ -46,7 +46,7 @@ class Bounded(ConvexSet):
         )
 
     def holds(self, x: Array, tol: float) -> Array:
-        lower, upper = tree_like(filled(self.own_bounds()), x)
+        lower, upper = tree_against(filled(self.own_bounds()), x)
         slack = tol * jnp.abs(x)
         return jnp.all((x + slack >= lower) & (x - slack <= upper))
 
@@ -79,7 +79,7 @@ class Box(Bounded):
         """The Frank-Wolfe gap, where an entry with no bound downhill may move max(1, |x|)."""
         reach = jnp.maximum(jnp.abs(x), 1)
         if not jnp.iscomplexobj(x):
-            lower, upper = tree_like(filled(self.bounds(geometry)), x)
+            lower, upper = tree_against(filled(self.bounds(geometry)), x)
             room = jnp.where(gradient > 0, x - lower, upper - x)
             reach = jnp.where(jnp.isinf(room), reach, room)
         return jnp.sum(times(reach, jnp.abs(gradient)))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmirror._core.arrays import Axis, epsilon, times, tree_like
+from jaxmirror._core.arrays import Axis, epsilon, times, tree_against
 from jaxmirror._jax import meshes
 from jaxmirror._jax.lockstep import any_lane
 from jaxmirror.geometry.base import Bounds, Geometry
@@ -21,7 +21,7 @@ _MAX_RECENTRINGS = 6
 
 def clip(geometry: Geometry, theta: Array, bounds: Bounds) -> Projected:
     """The projection on `bounds`: each dual entry is clipped to their mirror images."""
-    lower, upper = tree_like(bounds, theta)
+    lower, upper = tree_against(bounds, theta)
     if lower is None and upper is None:
         return Projected(geometry.inverse_mirror(theta), theta)
     pinned, dual, at_bound = jnp.zeros_like(theta, bool), theta, jnp.zeros_like(theta)
@@ -126,7 +126,7 @@ def project_on_slice(piece: Slice, theta: Array, start: Array, axis: Axis) -> Pr
     rough, rate, left, steepness, _ = fixed.measure(lax.stop_gradient(settled), axis)
     polished = rough - rate * jnp.where(steepness > 0, left / steepness, 0)
     polished, found = _across_a_jump(fixed, lax.stop_gradient(settled), polished, found, axis)
-    polished = jnp.clip(polished, *tree_like(fixed.bounds, x))
+    polished = jnp.clip(polished, *tree_against(fixed.bounds, x))
     poison = jnp.where(found, 1, jnp.nan).astype(x.dtype)
     return Projected(with_tangent(polished, x) * poison, dual * poison)
 

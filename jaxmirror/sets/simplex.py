@@ -16,7 +16,7 @@ from jaxmirror._core.arrays import (
     as_number,
     like,
     times,
-    tree_like,
+    tree_against,
     widen,
     working_dtype,
 )
@@ -175,7 +175,7 @@ class Simplex(Bounded):
 
     def _root(self, geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
         total, axes = like(self.totals(theta.shape), theta), self.axes(theta.shape)
-        lower, upper = bounds = tree_like(self.bounds(geometry), theta)
+        lower, upper = bounds = tree_against(self.bounds(geometry), theta)
         # Start where the leading entry takes all that the floors leave, or half its range.
         lead = total - self._sum(lower, theta.shape)
         lead = lead if upper is None else jnp.minimum(lead, (upper - lower) / 2)
@@ -203,7 +203,7 @@ class Simplex(Bounded):
 
     def _price(self, cost: Array, geometry: Geometry) -> tuple[Array, Array, Any]:
         """The multiplier of the total in min ⟨cost, z⟩, and the region's bounds."""
-        lower, upper = tree_like(self.bounds(geometry), cost)
+        lower, upper = tree_against(self.bounds(geometry), cost)
         axes = self.axes(cost.shape)
         if upper is None:
             return jnp.min(cost, axes, keepdims=True), lower, None

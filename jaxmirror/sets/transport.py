@@ -90,7 +90,7 @@ class Transport(_Couplings):
 
     def own_bounds(self) -> Bounds:
         # Pinning the entries of an empty row spares its multiplier the way to infinity.
-        empty = (self.rows == 0)[:, None] | (self.cols == 0)
+        empty = (self.rows == 0)[:, None] | (self.cols == 0)[None]
         return 0.0, namespace(self).where(empty, 0.0, np.inf)
 
     def marginals(self, x: Array) -> tuple[Array, Array]:

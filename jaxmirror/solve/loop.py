@@ -151,7 +151,7 @@ def run(
             lowest=jnp.where(lower, point.value, watch.lowest),
             level=jnp.where(watch.probing & finite & ~_kinked(watch), measured, watch.level),
             averaged=jnp.where(better, averaged, watch.averaged),
-            steps=watch.steps + (trip.live & (count > 0)),
+            steps=jnp.where(trip.live & (count > 0), watch.steps + 1, watch.steps),
             progressed=jnp.where(eligible & gain, count, watch.progressed),
         )
         new = _judge(

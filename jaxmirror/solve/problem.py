@@ -1,5 +1,6 @@
 """An objective and its regions, in the form that the solvers work on: lists of arrays."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +10,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import PyTree, as_inexact, is_number_list, real_dtype, widen
+from jaxmirror._core.arrays import (
+    PyTree,
+    as_inexact,
+    is_number_list,
+    real_dtype,
+    tree_against,
+    widen,
+    working_dtype,
+)
 from jaxmirror._core.checks import all_hold, enforce, namespace, on_host
 from jaxmirror._jax.meshes import varying, varying_axes
 from jaxmirror._jax.program import Program, trace
@@ -75,7 +84,7 @@ class Problem(eqx.Module):
 
 def _usable(region: Region, gradient: Array) -> Array:
     """The direction of ascent. An entry that the bounds fix may have any slope, even NaN."""
-    lower, upper = region.bounds()
+    lower, upper = tree_against(region.bounds(), gradient)
     if lower is None or upper is None:
         return jnp.conj(gradient)
     return jnp.where((lower == upper) & ~jnp.isfinite(gradient), 0, gradient)
@@ -135,12 +144,15 @@ def pose(
         )
     packing = Packing(x0, regions, maximised)
     start = list(map(widen, packing.pack(x0)))
+    widened = any(working_dtype(leaf.dtype) != leaf.dtype for leaf in leaves)
     # Arrays and floats are data, so new values do not recompile. The rest, such as sizes, is code.
     args = [as_inexact(arg) if type(arg) is list and is_number_list(arg) else arg for arg in args]
     data, static = eqx.partition(args, lambda leaf: eqx.is_array(leaf) or isinstance(leaf, float))
 
     def objective(x: Leaves, data: Any) -> tuple[Array, PyTree]:
-        result = fun(packing.unpack(x), *eqx.combine(data, static))
+        # The objective was written for the start's own precision, so it may mix the two.
+        with jax.numpy_dtype_promotion("standard") if widened else contextlib.nullcontext():
+            result = fun(packing.unpack(x), *eqx.combine(data, static))
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise ValueError("With has_aux=True, the objective must return a pair (value, aux).")
         value, aux = result if has_aux else (result, None)

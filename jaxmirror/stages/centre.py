@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxmirror._core.arrays import PyTree, as_inexact, widen
+from jaxmirror._core.arrays import PyTree, as_inexact, tree_against, widen
 from jaxmirror._core.trees import per_leaf, with_leaves
 from jaxmirror.sets.base import ConvexSet
 from jaxmirror.sets.box import WHOLE_DOMAIN, Box
@@ -43,8 +43,10 @@ def centre_gradients(constraint: PyTree) -> optax.GradientTransformationExtraArg
                 "set, take the dual step with a rate, a schedule or momentum."
             )
         K.check_shape(x.shape)
-        lower, upper = K.own_bounds()
-        room = widen(x) - lower if upper is None else jnp.minimum(widen(x) - lower, upper - x)
+        lower, upper = tree_against(K.own_bounds(), widen(x))
+        room = (
+            widen(x) - lower if upper is None else jnp.minimum(widen(x) - lower, upper - widen(x))
+        )
         centred = K.centred(widen(as_inexact(gradient)), jnp.maximum(room, 0))
         return centred.astype(as_inexact(gradient).dtype)
 

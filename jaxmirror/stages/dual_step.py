@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxmirror._core.arrays import PyTree, like
+from jaxmirror._core.arrays import PyTree, against
 from jaxmirror._core.checks import Checked, check_broadcast, required
 from jaxmirror.stages.step import Space, Step, expect_step
 
@@ -26,7 +26,7 @@ class DualStepState(NamedTuple):
 @jax.jit
 def descend(theta: Array, gradient: Array, rate: Any) -> Array:
     """θ − rate·gradient. An infinite gradient masks its entry, at any rate."""
-    gradient, rate = gradient.astype(theta.dtype), like(rate, theta)
+    gradient, rate = gradient.astype(theta.dtype), against(rate, theta).astype(theta.dtype)
     masked = jnp.isinf(gradient)
     moved = theta - rate * jnp.where(masked, 0, gradient)
     return jnp.where(masked & ~jnp.isinf(theta), -gradient, moved)

@@ -1,10 +1,11 @@
 """The update that `optax.apply_updates` turns into a feasible point."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxmirror._core.arrays import tree_like, widen
+from jaxmirror._core.arrays import tree_against, widen, working_dtype
 from jaxmirror.numerics.implicit import with_tangent
 from jaxmirror.projection.region import Region
 
@@ -18,7 +19,7 @@ def rounded(value: Array, dtype: DTypeLike) -> Array:
 
 
 def _applied(params: Array, update: Array) -> Array:
-    wide = jnp.promote_types(widen(params).dtype, update.dtype)
+    wide = np.result_type(*map(working_dtype, (params.dtype, update.dtype)))
     return rounded(params.astype(wide) + update.astype(wide), params.dtype)
 
 
@@ -31,7 +32,7 @@ def land(region: Region, x: Array, params: Array, dtype: DTypeLike) -> tuple[Arr
     target = rounded(x, params.dtype)
     update = rounded(widen(target) - widen(params), dtype)
     fixed, landed, target = lax.stop_gradient((update, _applied(params, update), target))
-    bounds, edges = tree_like((region.bounds(), region.geometry.bounds()), params)
+    bounds, edges = tree_against((region.bounds(), region.geometry.bounds()), params)
     nudged = fixed
     for bound, edge, past, inward in zip(
         bounds, edges, (jnp.less, jnp.greater), (jnp.inf, -jnp.inf), strict=True

@@ -55,7 +55,7 @@ def lazy_step(
         origin = jax.tree.map(lambda a, b: jnp.where(fresh, a, b), step.memory.dual, state.origin)
         total, rate = map_leaves(add, state.total, step.gradients), rate_at(learning_rate, count)
         step = step.then(jump, origin).then(move_down, total, rate=rate)
-        weight = rate * age.astype(real_dtype(total))
+        weight = jnp.asarray(rate, real_dtype(total)) * age.astype(real_dtype(total))
         return step.replace(rate=weight), LazyState(count, age, origin, total)
 
     return optax.GradientTransformationExtraArgs(init, update)

@@ -187,7 +187,7 @@ def _after_average(problem: Problem, state: _State, here: _Spot, trip: Trip) -> 
     """Restart from the better of the average and the iterate, if either is much better."""
     best, epoch = choose(here.gap < state.base.gap, here, state.base), state.epoch
     due = best.gap <= _RESTART_BELOW * epoch.gap
-    due |= trip.number - epoch.begun >= _LONGEST_EPOCH * trip.number
+    due |= like(trip.number - epoch.begun, best.gap) >= _LONGEST_EPOCH * like(trip.number, best.gap)
     travel = [inner(new - old, new - old) for new, old in zip(best.x, epoch.anchor, strict=True)]
     split = len(travel) - problem.maximised
     wanted = jnp.sqrt(sum(travel[split:]) / sum(travel[:split])).astype(state.balance.dtype)

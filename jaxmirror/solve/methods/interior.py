@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import PyTree, epsilon, tree_like
+from jaxmirror._core.arrays import PyTree, epsilon, tree_against
 from jaxmirror._jax import meshes
 from jaxmirror._jax.lockstep import choose
 from jaxmirror.geometry.base import Bounds, Geometry
@@ -25,7 +25,7 @@ def inset(bounds: Bounds, x: Array, scale: Array) -> Bounds:
         magnitude = jnp.where(jnp.isinf(bound), 0, jnp.abs(bound))
         return epsilon(x) * jnp.maximum(magnitude, epsilon(x) * scale)
 
-    lower, upper = tree_like(bounds, x)
+    lower, upper = tree_against(bounds, x)
     return (
         None if lower is None else lower + margin(lower),
         None if upper is None else upper - margin(upper),
@@ -98,7 +98,7 @@ def _inward(region: Region, x0: Array, attempt: Array) -> Array:
     share = jnp.asarray([0, 1e-3, 0.1, 0.5, 1], jnp.finfo(x0.dtype).dtype)[jnp.minimum(attempt, 4)]
     middle = region.geometry.interior(x0)
     if any(bound is not None for bound in region.bounds()):
-        lower, upper = tree_like(filled(region.bounds()), x0)
+        lower, upper = tree_against(filled(region.bounds()), x0)
         reach = jnp.minimum(magnitude([x0]), (upper - lower) / 2)
         middle = jnp.clip(0, lower + reach, upper - reach)
     return x0 + share * (middle - x0)

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import like, tree_like
+from jaxmirror._core.arrays import like, tree_against
 from jaxmirror.geometry._derived import Scaled
 from jaxmirror.geometry._local import Local
 from jaxmirror.geometry.separable import Separable
@@ -48,7 +48,7 @@ class Face(eqx.Module):
 
     def room(self, x: Array) -> tuple[Array, Array]:
         """The distance to the nearest bound, and which side of the entry that is."""
-        lower, upper = tree_like(self.region.bounds(), x)
+        lower, upper = tree_against(self.region.bounds(), x)
         if isinstance(self.region.constraint, Simplex) and upper is None:
             return jnp.maximum(x - lower, 0), jnp.ones((), x.dtype)
         lower, upper = filled((lower, upper))
@@ -80,7 +80,7 @@ class Face(eqx.Module):
     def overshoot(self, metric: Metric, step: Array) -> Array:
         """The move that brings the end of `step` back within the bounds."""
         end = metric.geometry.origin + step
-        return jnp.clip(end, *tree_like(self.region.bounds(), end)) - end
+        return jnp.clip(end, *tree_against(self.region.bounds(), end)) - end
 
     def balance(
         self, force: Array, weight: Array, move: Array, takers: Array
@@ -100,7 +100,7 @@ class Face(eqx.Module):
         """
         moved = Region(metric.geometry, self.region.constraint).project(-direction).x
         inside = jnp.clip(moved, *inset(self.region.bounds(), moved, metric.reach))
-        inside = jnp.clip(inside, *tree_like(self.region.bounds(), moved))
+        inside = jnp.clip(inside, *tree_against(self.region.bounds(), moved))
         moved = jnp.where(open_set, inside, moved)
         return moved, metric.geometry.mirror(moved)
 
@@ -111,12 +111,12 @@ class Face(eqx.Module):
         """
         metric = Scaled(weight, *self.region.geometry.bounds())
         x = Region(metric, self.region.constraint).project(y / weight).x
-        lower, upper = tree_like(filled(self.region.bounds()), x)
+        lower, upper = tree_against(filled(self.region.bounds()), x)
         return jnp.where(x <= lower, -1, jnp.where(x >= upper, 1, 0))
 
     def project_onto(self, active: Array, y: Array, weight: Array) -> Array:
         """That projection, given its `active` entries. It is affine, so cheap to differentiate."""
-        lower, upper = tree_like(filled(self.region.bounds()), y)
+        lower, upper = tree_against(filled(self.region.bounds()), y)
         x, K = (
             jnp.where(active == 0, y, jnp.where(active < 0, lower, upper)),
             self.region.constraint,

@@ -244,7 +244,7 @@ def _escaped(problem: Problem, tuning: _Tuning, point: Point) -> tuple[Shape, Ar
             on, off = on | here[0], off | here[1]
     entropy = on & ~off & ~jnp.isinf(point.value)
     escaped = shape.after_escape(tuning.shape, point.value, entropy, coarsest_epsilon(point.x))
-    return escaped, tuning.escapes + 1 + (entropy | jnp.isfinite(point.value))
+    return escaped, tuning.escapes + jnp.where(entropy | jnp.isfinite(point.value), 2, 1)
 
 
 def _faces(problem: Problem, x: Leaves) -> list[Any]:

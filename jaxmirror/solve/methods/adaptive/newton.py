@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxmirror._core.arrays import like, real_dtype
 from jaxmirror._jax import meshes
@@ -49,7 +49,7 @@ def equilibrated(
     def rescale(carry: tuple[Array, Leaves]) -> tuple[Array, Leaves]:
         done, weights = carry
         roots = [jnp.sqrt(w) for w in weights]
-        probes = [root * probe(jnp.broadcast_to(root, (_PROBES, *root.shape))) for root in roots]
+        probes = [root[None] * probe(lax.broadcast(root, (_PROBES,))) for root in roots]
         rows = zip(roots, jax.vmap(hessian)(probes), strict=True)
         norms = [like(rate, root) * root * jnp.mean(jnp.abs(image), 0) for root, image in rows]
         pairs = zip(weights, norms, strict=True)
