@@ -13,7 +13,8 @@ from jax import Array, lax
 from tqdm.auto import tqdm
 
 from jaxmirror._core.arrays import PyTree
-from jaxmirror._core.checks import namespace
+from jaxmirror._core.checks import is_traced, namespace
+from jaxmirror._jax.compilation import jit
 from jaxmirror._jax.groups import one_group
 from jaxmirror._jax.program import Program
 from jaxmirror._jax.schedule import Schedule
@@ -22,7 +23,7 @@ _CHUNKS_A_WORKER = 2  # at least, so that one slow chunk does not leave the othe
 _QUIET_SECONDS = 2
 
 
-@functools.partial(jax.jit, static_argnames="width")
+@functools.partial(jit, static=("width",))
 def _first_groups(program: Program, chunk: list[Array], count: Any, width: int) -> PyTree:
     """The results of the first `count` groups of `chunk`. The rest is padding, and is skipped."""
     room = len(chunk[0])
@@ -37,7 +38,7 @@ def _first_groups(program: Program, chunk: list[Array], count: Any, width: int) 
             one_group(program, group),
         )
 
-    forms = jax.tree.unflatten(program.code.outputs, [v.aval for v in program.code.jaxpr.outvars])
+    forms = jax.eval_shape(lambda: program([leaf[0] for leaf in chunk]))
     blank = jax.tree.map(lambda form: jnp.zeros((room, *form.shape), form.dtype), forms)
     return lax.fori_loop(0, count, fill, blank)
 
@@ -49,6 +50,13 @@ def _workers() -> list[Any]:
     process = psutil.Process()
     pinned = hasattr(process, "cpu_affinity")
     return [None] * (len(process.cpu_affinity()) if pinned else psutil.cpu_count() or 1)
+
+
+def can_compile_ahead(program: Program, leaves: list[Any]) -> bool:
+    """Whether no transformation of JAX's is under way, so that `in_chunks` can be used."""
+    # Inside `jit`, even a constant is traced.
+    transformed = is_traced(program, leaves, jnp.zeros(())) or program.uses_named_axes()
+    return not transformed and not jax.config.jax_disable_jit
 
 
 def in_chunks(program: Program, leaves: list[Any], schedule: Schedule, progress: bool) -> PyTree:
@@ -75,11 +83,11 @@ def in_chunks(program: Program, leaves: list[Any], schedule: Schedule, progress:
         return placed([leaf[rows] for leaf in leaves], device), count
 
     # Compiled in this thread, since JAX's context managers do not reach the others.
-    x64, runners = jax.config.read("jax_enable_x64"), {}
+    x64, runners = jax.enable_x64.value, {}
     options = {"xla_cpu_prefer_vector_width": 512} if devices[0] is None else None
     for device in set(devices):
         own = placed(program, device)
-        compiled = _first_groups.lower(own, *arguments(0, device), width).compile(options)
+        compiled = _first_groups.compile(own, *arguments(0, device), width=width, options=options)
         runners[device] = functools.partial(compiled, own)
     idle, mine = list(devices), threading.local()
 

@@ -7,10 +7,11 @@ from typing import Any
 import equinox as eqx
 from jax import Array
 
+from jaxmirror._jax.compilation import UserCode, private_code
 from jaxmirror._jax.program import Program, trace
 
 
-class Function(eqx.Module):
+class Function(UserCode):
     """Python code, or, once the argument's shape is known, the `Program` traced from it."""
 
     code: Callable[[Array], Array] | None = eqx.field(static=True)
@@ -21,7 +22,15 @@ class Function(eqx.Module):
         """`fn`, which may be a pytree itself."""
         if not callable(fn):
             raise ValueError(f"Expected a function of one array, but got {fn!r}.")
-        return Function(functools.partial(fn))
+        code = functools.partial(fn)
+        private_code.add(code)
+        return Function(code)
+
+    def is_private(self) -> bool:
+        return self.program is None or self.program.is_private()
+
+    def uses_named_axes(self) -> bool:
+        return self.program is not None and self.program.uses_named_axes()
 
     def staged(self, x: Any) -> "Function":
         """The function for arrays like `x`, with the values that it closes over as leaves."""

@@ -14,7 +14,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxmirror._core.arrays import PyTree
 from jaxmirror._core.checks import is_traced
 from jaxmirror._core.trees import with_leaves
-from jaxmirror._jax.program import Program, trace
+from jaxmirror._jax.compilation import jit
+from jaxmirror._jax.program import Program, trace, uses_named_axes
 from jaxmirror._jax.schedule import plan
 
 
@@ -38,7 +39,7 @@ def _padded(leaves: list[Array], multiple: int) -> list[Array]:
     ]
 
 
-@functools.partial(jax.jit, static_argnames="width")
+@functools.partial(jit, static=("width",))
 def in_groups(program: Program, leaves: list[Array], width: int) -> PyTree:
     """The results, from groups of at most `width` problems, one group after another."""
     size = len(leaves[0])
@@ -69,7 +70,7 @@ def as_one_device_of(mesh: Any) -> contextlib.AbstractContextManager[Any]:
     return jax.sharding.use_abstract_mesh(mesh.abstract_mesh.update(axis_types=manual))
 
 
-@functools.partial(jax.jit, static_argnames=("mesh", "width"))
+@functools.partial(jit, static=("mesh", "width"))
 def on_mesh(program: Program, leaves: list[Array], mesh: Any, width: int) -> PyTree:
     """The results, with each device running its own share of the batch, and talking to none."""
     size, split, whole = len(leaves[0]), PartitionSpec(mesh.axis_names), PartitionSpec()
@@ -114,7 +115,7 @@ def grouped(fn: Callable[..., PyTree]) -> Callable[..., PyTree]:
             results = jax.vmap(one)(leaves)
         return results, jax.tree.map(lambda _: True, results)
 
-    return wrapped
+    return lambda *args: (fn if uses_named_axes(args) else wrapped)(*args)
 
 
 def one_problem(leaf: Any) -> jax.ShapeDtypeStruct:

@@ -19,6 +19,7 @@ from jax.extend import core
 
 from jaxmirror._core.arrays import PyTree
 from jaxmirror._jax import kernels
+from jaxmirror._jax.compilation import jit
 from jaxmirror._jax.program import Program
 
 _FEWEST_LANES = 32
@@ -43,10 +44,12 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> Any:
     return _differentiable(*primals), eqx.filter_jvp(_plain, primals, tangents)[1]
 
 
-@jax.jit
+@jit
 def scan(body: Program, carry: PyTree, rows: PyTree) -> Any:
     """`lax.scan(body, carry, rows)`."""
-    return _differentiable(body, carry, rows)
+    # A batching rule would lose an axis's name, and JAX would cache the code that it is given.
+    plain = body.uses_named_axes() or body.is_private()
+    return (_plain if plain else _differentiable)(body, carry, rows)
 
 
 class _Value(NamedTuple):
@@ -57,8 +60,9 @@ class _Value(NamedTuple):
 
 
 def _evaluate(jaxpr: Any, inputs: Sequence[_Value], apply: Callable[..., Any]) -> list[_Value]:
-    """Run `jaxpr` on its constants and arguments, with `apply(equation, values)` for each step."""
-    known = dict(zip((*jaxpr.constvars, *jaxpr.invars), inputs, strict=True))
+    """Run `jaxpr` on `inputs`, with `apply(equation, values)` for each step."""
+    constants = [_Value(constant, False) for constant in jaxpr.consts]
+    known = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
 
     def read(atom: Any) -> _Value:
         return _Value(atom.val, False) if isinstance(atom, core.Literal) else known[atom]
@@ -66,9 +70,7 @@ def _evaluate(jaxpr: Any, inputs: Sequence[_Value], apply: Callable[..., Any]) -
     for eqn in jaxpr.eqns:
         values = list(map(read, eqn.invars))
         if eqn.primitive.name in _CALLS:
-            inner = eqn.params[_CALLS[eqn.primitive.name]]
-            constants = [_Value(constant, False) for constant in inner.consts]
-            results = _evaluate(inner.jaxpr, [*constants, *values], apply)
+            results = _evaluate(eqn.params[_CALLS[eqn.primitive.name]], values, apply)
         else:
             lanes = any(value.lanes for value in values)
             results = [_Value(array, lanes) for array in apply(eqn, values)]
@@ -143,7 +145,7 @@ def _batched(size: int, batched: Any, body: Program, carry: PyTree, rows: PyTree
     sizes = jax.tree.map(lambda x, lanes: math.prod(x.shape[lanes:]), carry, batched[1])
     suits = size >= _FEWEST_LANES and max(jax.tree.leaves(sizes)) <= _LARGEST_ARRAY
     sharded = jax.sharding.get_abstract_mesh().explicit_axes
-    if suits and jax.default_backend() == "cpu" and not sharded and not body.code.jaxpr.effects:
+    if suits and jax.default_backend() == "cpu" and not sharded:
         result = _scan_in_groups(size, batched, arguments)
     else:
         axes = jax.tree.map(lambda lanes: 0 if lanes else None, batched)
@@ -172,7 +174,7 @@ def _scan_in_lanes(size: int, batched: Any, arguments: Any) -> Any:
         ]
         for pair in zip(arguments, batched, strict=True)
     )
-    jaxpr, count = body.code.jaxpr, len(start)
+    jaxpr, count = body.jaxpr(), len(start)
 
     # A carried array needs lanes if anything with lanes ever flows into it.
     flags, before = [value.lanes for value in start], None
@@ -199,4 +201,4 @@ def _scan_in_lanes(size: int, batched: Any, arguments: Any) -> Any:
         jnp.moveaxis(array, -1, 0) if lanes else lax.broadcast(array, (size,))
         for array, lanes in zip((*last, *records), flags, strict=True)
     ]
-    return jax.tree.unflatten(body.code.outputs, result)
+    return jax.tree.unflatten(body.static.outputs, result)

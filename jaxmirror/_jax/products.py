@@ -2,12 +2,13 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmirror._jax.compilation import jit
 
-@jax.jit
+
+@jit
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b`, which an accelerator would otherwise round to fewer bits."""
     # A CPU never does, and asking it not to picks a matrix-vector kernel ten times slower.

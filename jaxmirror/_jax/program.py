@@ -1,89 +1,122 @@
-"""A user's function, traced into a pytree: its closed-over arrays are leaves, its code static.
+"""A user's function, traced into a pytree: the values that it holds are leaves, its code static.
 
 Caching compiled code by the function's identity would recompile for each new lambda, and would
 go stale when a global that it reads changes. Caching by what the function computes does neither.
 """
 
+import collections
 import functools
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import numpy as np
-from jax.extend import core
+from jax import lax
 
 from jaxmirror._core.arrays import PyTree
+from jaxmirror._jax.code import Code
+from jaxmirror._jax.compilation import UserCode, private_code, user_code
 from jaxmirror._jax.meshes import varying, varying_axes
+from jaxmirror._jax.reading import Number, read
+
+T = TypeVar("T")
 
 
-def _describe(value: Any) -> Hashable:
-    """A key that is equal for two parts of jaxprs only if they compute the same."""
-    if isinstance(value, core.ClosedJaxpr) and value.consts:
-        return value
-    if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
-        return _code_of(getattr(value, "jaxpr", value))
-    if isinstance(value, tuple | list):
-        return tuple(map(_describe, value))
-    return value if isinstance(value, Hashable) else object()
+class Static(NamedTuple):
+    """What two calls must have in common to share compiled code.
+
+    Attributes:
+        kinds: For each constant, the dtype and weakness of a number, or `None` for an array.
+        outputs: The structure of the result.
+        named_axes: Whether the code uses an axis that an outer `vmap` or `shard_map` has named.
+    """
+
+    code: Code
+    kinds: tuple[tuple[np.dtype, bool] | None, ...]
+    outputs: Any
+    named_axes: bool
 
 
-def _describe_jaxpr(jaxpr: Any) -> Hashable:
-    numbers: dict[Any, int] = {}
+class Program(UserCode):
+    """A traced function. Pass it through `jit` and derivative rules like any other pytree.
 
-    def name(atom: Any) -> Hashable:
-        if isinstance(atom, core.Literal):
-            return atom.aval, np.asarray(atom.val).tobytes()
-        return atom.aval, numbers.setdefault(atom, len(numbers))
+    Attributes:
+        arrays: The arrays that it closes over.
+        numbers: Its real scalars, in one vector for each dtype.
+    """
 
-    def equation(eqn: Any) -> Hashable:
-        params = dict(eqn.params)
-        if "jvp_jaxpr_fun" in params:  # made anew by every trace; its source names the rule
-            params["jvp_jaxpr_fun"] = params["jvp_jaxpr_fun"].debug_info.func_src_info
-        atoms = tuple(map(name, (*eqn.invars, *eqn.outvars)))
-        return eqn.primitive, atoms, _describe(sorted(params.items()))
+    arrays: list[Any]
+    numbers: dict[str, Any]
+    static: Static = eqx.field(static=True)
 
-    inputs = tuple(map(name, (*jaxpr.constvars, *jaxpr.invars)))
-    return inputs, tuple(map(equation, jaxpr.eqns)), tuple(map(name, jaxpr.outvars))
+    def is_private(self) -> bool:
+        return self.static.code.private
 
-
-class _Code:
-    """A jaxpr that compares by content."""
-
-    def __init__(self, jaxpr: Any, outputs: Any) -> None:
-        self.jaxpr, self.outputs = jaxpr, outputs
-        self._key = _describe_jaxpr(jaxpr), outputs
-        self._hash = hash(self._key)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Code) and self._key == other._key
-
-
-@functools.lru_cache(maxsize=512)
-def _code_of(jaxpr: Any) -> _Code:
-    # Inner jaxprs come from JAX's caches, so a large one is described and compared only once.
-    return _Code(jaxpr, None)
-
-
-class Program(eqx.Module):
-    """A traced function. Pass it through `jit` and derivative rules like any other pytree."""
-
-    constants: list[Any]
-    code: _Code = eqx.field(static=True)
+    def uses_named_axes(self) -> bool:
+        return self.static.named_axes
 
     def __call__(self, *args: PyTree) -> PyTree:
-        jaxpr = self.code.jaxpr
-        inputs = zip(jax.tree.leaves(args), jaxpr.invars, strict=True)
-        values = [varying(value, varying_axes(var.aval)) for value, var in inputs]
-        results = jax.core.eval_jaxpr(jaxpr, self.constants, *values)
-        return jax.tree.unflatten(self.code.outputs, results)
+        code, arrays = self.static.code, iter(self.arrays)
+        numbers = {name: iter(lax.stop_gradient(row)) for name, row in self.numbers.items()}
+
+        def number(dtype: np.dtype, weak: bool) -> Any:
+            value = next(numbers[dtype.name])
+            return lax.convert_element_type_p.bind(
+                value, new_dtype=dtype, weak_type=weak, sharding=None
+            )
+
+        constants = [next(arrays) if kind is None else number(*kind) for kind in self.static.kinds]
+        inputs = zip(jax.tree.leaves(args), code.inputs, strict=True)
+        results = code.run(constants, [varying(x, varying_axes(kind)) for x, kind in inputs])
+        return jax.tree.unflatten(self.static.outputs, results)
+
+    def jaxpr(self) -> Any:
+        """The jaxpr of a call, whose inputs are the program's own leaves and then the call's."""
+        leaves, structure = jax.tree.flatten(self)  # JAX keeps the structure of any argument
+        call = jax.make_jaxpr(lambda leaves, args: structure.unflatten(leaves)(args))
+        return call(leaves, self.static.code.inputs)
 
 
 def trace(fn: Callable[..., PyTree], *examples: PyTree) -> tuple[Program, PyTree]:
     """`fn` as a `Program` for arguments shaped as `examples`, and the shapes of its result."""
-    # The lambda is new each time, so JAX's own cache cannot answer with a stale trace.
-    closed, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*examples)
-    return Program(list(closed.consts), _Code(closed.jaxpr, jax.tree.structure(shapes))), shapes
+    with jax.disable_jit(False):
+        # The lambda is new each time, so JAX's own cache cannot answer with a stale trace.
+        jaxpr, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*examples)
+        code, constants = read(jaxpr)
+    rows, arrays = collections.defaultdict(list), []
+    for constant in constants:
+        if isinstance(constant, Number):
+            rows[constant.dtype].append(constant.value)
+        else:
+            arrays.append(snapshot(constant))
+    if code.private:
+        private_code.add(code)
+    static = Static(
+        code if code.private else _first_equal(code),
+        tuple(c[1:] if isinstance(c, Number) else None for c in constants),
+        jax.tree.structure(shapes),
+        any(type(effect).__name__ == "NamedAxisEffect" for effect in jaxpr.effects),
+    )
+    numbers = {dtype.name: np.array(row, dtype) for dtype, row in rows.items()}
+    return Program(arrays, numbers, static), shapes
+
+
+@functools.lru_cache(maxsize=512)
+def _first_equal(code: Code) -> Code:
+    # Each of JAX's caches then finds the code by identity.
+    return code
+
+
+def snapshot(tree: T) -> T:
+    """`tree` with copies of its NumPy arrays.
+
+    JAX may read an array's memory after a call has returned. And for as long as its float32
+    conversion of a float64 array lives, it answers with that, whatever the array now holds.
+    """
+    return jax.tree.map(lambda x: x.copy("K") if isinstance(x, np.ndarray) else x, tree)
+
+
+def uses_named_axes(tree: PyTree) -> bool:
+    """Whether a program in `tree` uses a named axis, which a custom batching rule would lose."""
+    return any(code.uses_named_axes() for code in user_code(tree))

@@ -1,7 +1,7 @@
 """How wide to run a sweep, judged from the traced function and the back end."""
 
-import functools
 import math
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -42,7 +42,7 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
 
 def plan(program: Program, width: int | None) -> Schedule:
     """The schedule for `program`, with groups of `width` if that is given."""
-    loop, largest, passed = _survey(program.code)
+    loop, largest, passed = _survey(program)
     on_cpu = jax.default_backend() == "cpu"
     if width is None:
         widest = _CPU_WIDTH[loop] if on_cpu else _ACCELERATOR_WIDTH
@@ -56,20 +56,29 @@ def plan(program: Program, width: int | None) -> Schedule:
     return Schedule(width, width * groups)
 
 
-@functools.lru_cache(maxsize=256)
-def _survey(code: Any) -> tuple[str | None, int, int]:
+_surveys: weakref.WeakKeyDictionary[Any, tuple[str | None, int, int]] = weakref.WeakKeyDictionary()
+
+
+def _survey(program: Program) -> tuple[str | None, int, int]:
     """The kind of loop that matters most, the largest array made, and the bytes in and out."""
-    jaxpr = code.jaxpr
+    code = program.static.code
+    if code not in _surveys:
+        _surveys[code] = _measure(program.jaxpr(), code.inputs)
+    return _surveys[code]
+
+
+def _measure(jaxpr: Any, inputs: Any) -> tuple[str | None, int, int]:
     equations = list(_equations(jaxpr))
     names = {eqn.primitive.name for eqn in equations}
     loop = next((name for name in ("while", "scan") if name in names), None)
-    passed = sum(_bytes(atom.aval) for atom in (*jaxpr.invars, *jaxpr.outvars))
+    passed = sum(map(_bytes, (*inputs, *jaxpr.out_avals)))
     made = (_bytes(atom.aval) for eqn in equations for atom in eqn.outvars)
     return loop, max(1, passed, *made), max(1, passed)
 
 
-def check_room(results: PyTree, size: int) -> None:
-    """Raise if `size` copies of `results` exceed the machine's memory."""
+def check_room(results: PyTree, size: int, mesh: Any) -> None:
+    """Raise if this host's share of `size` copies of `results` exceeds its memory."""
+    size //= 1 if mesh is None else jax.process_count()
     needed, total = size * sum(map(_bytes, jax.tree.leaves(results))), psutil.virtual_memory().total
     if needed > total / 2 and jax.default_backend() == "cpu":
         raise ValueError(

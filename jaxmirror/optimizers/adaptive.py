@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxmirror._core.arrays import PyTree, inner, like, real_dtype, tree_like, wide_copy, widen
 from jaxmirror._core.checks import required
+from jaxmirror._jax.compilation import jit
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.optimizers.method import method
 from jaxmirror.projection.region import Region, regions_of
@@ -80,7 +81,7 @@ def adaptive_mirror_descent(
     return method(geometry, constraint, step, penalty=penalty)
 
 
-@jax.jit
+@jit
 def _norm(region: Region, gradient: Array) -> Array:
     gradient, within = widen(gradient), region.constraint
     spectrum = within.spectrum()
@@ -100,7 +101,7 @@ def _norm(region: Region, gradient: Array) -> Array:
     return unit * jnp.sqrt(jnp.where(unit == 0, 1, inner(scaled, scaled)))
 
 
-@jax.jit
+@jit
 def _farthest(region: Region, x: Array) -> Array:
     """The largest divergence from `x` that hard pushes along one arbitrary line reach."""
     region, line = tree_like(region, x), jax.random.normal(jax.random.key(0), x.shape, x.dtype)

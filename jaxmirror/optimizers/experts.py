@@ -11,6 +11,7 @@ from jax import Array
 from jaxmirror._core.arrays import PyTree, like, wide_copy
 from jaxmirror._core.checks import enforce
 from jaxmirror._core.trees import map_leaves
+from jaxmirror._jax.compilation import jit
 from jaxmirror.geometry.entropy import Entropy
 from jaxmirror.optimizers.method import method
 from jaxmirror.optimizers.online import online_mirror_descent
@@ -72,7 +73,7 @@ def _per_gap(losses: Array, gap: Array) -> Array:
     return losses / jnp.where(gap == 0, 1, gap) * math.log(losses.shape[-1])
 
 
-@jax.jit
+@jit
 def _widened_gap(gap: Array, theta: Array, losses: Array) -> Array:
     """Δ, plus this round's ⟨x, ℓ⟩ + log⟨x, exp(−ηℓ)⟩ / η."""
     alive = ~jnp.isinf(theta) & ~jnp.isinf(losses)

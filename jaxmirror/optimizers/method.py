@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxmirror._core.arrays import PyTree
 from jaxmirror._core.trees import with_leaves
+from jaxmirror._jax.compilation import jit
 from jaxmirror.projection.bregman import projection
 from jaxmirror.projection.region import Region, regions_of
 from jaxmirror.stages.maps import begin, inverse_mirror, mirror
@@ -48,7 +49,7 @@ class _Update:
         return updates, (state[0], *rest)
 
 
-@jax.jit
+@jit
 def _on_the_set(region: Region, x: Array) -> Array:
     return jnp.where(region.constraint.contains(x), x, projection(region, x))
 

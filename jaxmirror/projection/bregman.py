@@ -10,6 +10,7 @@ from jax import Array
 from jaxmirror._core.arrays import PyTree, as_arrays, epsilon, widen
 from jaxmirror._core.checks import all_hold, is_traced
 from jaxmirror._core.trees import with_leaves
+from jaxmirror._jax.compilation import jit
 from jaxmirror.geometry.separable import Separable
 from jaxmirror.projection.region import Region, regions_of
 
@@ -77,5 +78,5 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _differentiable(region, y), tangent.astype(y.dtype)
 
 
-projection = jax.jit(_differentiable)
+projection = jit(_differentiable)
 """One array's projection on a `Region`, unchecked."""

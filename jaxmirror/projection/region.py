@@ -12,6 +12,7 @@ from jax import Array
 from jaxmirror._core.arrays import PyTree, against, like, tree_like, widen, working_dtype
 from jaxmirror._core.checks import Condition, all_hold, enforce, on_host
 from jaxmirror._core.trees import per_leaf
+from jaxmirror._jax.compilation import holds_private_code
 from jaxmirror.geometry._derived import flat
 from jaxmirror.geometry.base import Bounds, Geometry
 from jaxmirror.penalties.base import Absorbed, Penalty
@@ -41,7 +42,7 @@ class Region(eqx.Module):
     def check(self, x: Array) -> None:
         """Raise `ValueError` if the region does not fit `x`, or is seen to be empty."""
         numbers, structure = jax.tree.flatten(self)
-        if all(isinstance(number, float) for number in numbers):
+        if all(isinstance(number, float) for number in numbers) and not holds_private_code(self):
             _check_once(structure, tuple(numbers), x.shape, x.dtype)
         else:
             self._check(x)

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxmirror._core.arrays import inner, like
+from jaxmirror._jax.compilation import jit
 from jaxmirror._jax.meshes import varying, varying_axes
 from jaxmirror.numerics.linear import solve_dense, solve_iteratively, spoil
 from jaxmirror.numerics.vectors import as_vector, largest, or_one
@@ -59,7 +60,7 @@ class _Frame(NamedTuple):
     active: Array | None
 
 
-@jax.jit
+@jit
 def _frames(problem: Problem, x: Leaves) -> list[_Frame]:
     gradient, hessian = jax.linearize(lambda x: problem.evaluate(x).gradient, x)
     keys = jax.random.split(jax.random.key(0), len(x))
@@ -78,7 +79,7 @@ def _frames(problem: Problem, x: Leaves) -> list[_Frame]:
     return frames
 
 
-@jax.jit
+@jit
 def _project(problem: Problem, y: Leaves, frames: list[_Frame]) -> Leaves:
     return [
         region.flat().project(leaf, None, step).x

@@ -4,12 +4,12 @@ import dataclasses
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxmirror._core.arrays import PyTree, as_number, widen
 from jaxmirror._core.checks import enforce, is_traced, on_host
+from jaxmirror._jax.compilation import jit
 from jaxmirror._jax.groups import grouped
 from jaxmirror._jax.meshes import varying, varying_axes
 from jaxmirror.solve import derivative, loop
@@ -53,7 +53,7 @@ def solve(
     return dataclasses.replace(found, params=packing.unpack(found.params))
 
 
-@functools.partial(jax.jit, static_argnames=("length", "progress"))
+@functools.partial(jit, static=("length", "progress"))
 def _solve(
     problem: Problem,
     method: loop.Method,

@@ -21,7 +21,7 @@ from jaxmirror._core.arrays import (
 )
 from jaxmirror._core.checks import all_hold, enforce, namespace, on_host
 from jaxmirror._jax.meshes import varying, varying_axes
-from jaxmirror._jax.program import Program, trace
+from jaxmirror._jax.program import Program, snapshot, trace
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.numerics.vectors import largest, or_one
@@ -163,7 +163,8 @@ def pose(
         # Under `shard_map`, the iterates vary over the devices if anything in the problem does.
         start = varying(start, axes)
         program, _ = trace(objective, start, data)
-    return Problem(program, jax.tree.leaves(data), packing.regions, packing.maximised), packing
+    leaves = snapshot(jax.tree.leaves(data))
+    return Problem(program, leaves, packing.regions, packing.maximised), packing
 
 
 def _scalar(value: Any) -> Array:

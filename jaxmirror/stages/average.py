@@ -10,6 +10,7 @@ from jax import Array
 from jaxmirror._core.arrays import PyTree, as_inexact, like, real_dtype, wide_zeros, widen
 from jaxmirror._core.checks import required
 from jaxmirror._core.trees import with_leaves
+from jaxmirror._jax.compilation import jit
 from jaxmirror.numerics.implicit import with_tangent
 from jaxmirror.stages.dual_step import increment
 from jaxmirror.stages.landing import rounded
@@ -33,7 +34,7 @@ class Mean(NamedTuple):
         return Mean(*(with_leaves(self[i], [pair[i] for pair in pairs]) for i in (0, 1)))
 
 
-@jax.jit
+@jit
 def _blend(average: Array, remainder: Array, x: Array, share: Any) -> tuple[Array, Array]:
     old, x, share = widen(average), x.astype(remainder.dtype), like(share, remainder)
     change = remainder + share * (x - old - remainder)

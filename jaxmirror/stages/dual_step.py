@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxmirror._core.arrays import PyTree, against
 from jaxmirror._core.checks import Checked, check_broadcast, required
+from jaxmirror._jax.compilation import jit
 from jaxmirror.stages.step import Space, Step, expect_step
 
 LearningRate: TypeAlias = optax.ScalarOrSchedule | optax.GradientTransformation
@@ -23,7 +24,7 @@ class DualStepState(NamedTuple):
     count: Array  # type: ignore[assignment]
 
 
-@jax.jit
+@jit
 def descend(theta: Array, gradient: Array, rate: Any) -> Array:
     """θ − rate·gradient. An infinite gradient masks its entry, at any rate."""
     gradient, rate = gradient.astype(theta.dtype), against(rate, theta).astype(theta.dtype)
@@ -90,7 +91,7 @@ def dual_step(learning_rate: LearningRate) -> optax.GradientTransformationExtraA
     )
 
 
-increment = jax.jit(optax.safe_increment)
+increment = jit(optax.safe_increment)
 
 
 def _optimizer_step(

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxmirror._core.arrays import PyTree
 from jaxmirror._core.trees import with_leaves
+from jaxmirror._jax.compilation import jit
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.projection.region import regions_of
 
@@ -64,7 +65,7 @@ def recall(state: ProjectState | Memory, geometry: PyTree, params: PyTree) -> Me
     return Memory(dual, [pair[1] for pair in pairs], state.warm, now)
 
 
-@jax.jit
+@jit
 def _recall(
     geometry: Geometry, x: Array, expected: Array, dual: Array, trusted: Array
 ) -> tuple[Array, Array]:
@@ -77,7 +78,7 @@ def fingerprint(geometries: list[Geometry]) -> Array:
     return _checksum(list({id(geometry): geometry for geometry in geometries}.values()))
 
 
-@jax.jit
+@jit
 def _checksum(geometries: list[Geometry]) -> Array:
     names = " ".join(type(geometry).__name__ for geometry in geometries)
     checksum = jnp.uint32(zlib.crc32(names.encode()))

@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 from jaxmirror._core.arrays import PyTree, as_inexact, widen
 from jaxmirror._core.checks import Checked, enforce, on_host
 from jaxmirror._core.trees import map_leaves, with_leaves
+from jaxmirror._jax.compilation import jit
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.projection.region import Region, regions_of
@@ -136,15 +137,15 @@ def _finished_step(updates: Any, params: PyTree, geometry: PyTree) -> Step:
     return expect_step(updates, "project", primal=True).in_geometry(geometry)
 
 
-@jax.jit
+@jit
 def _mirror(geometry: Geometry, x: Array) -> Array:
     return geometry.mirror(widen(x))
 
 
-_project = jax.jit(Region.project)
+_project = jit(Region.project)
 
 
-@functools.partial(jax.jit, static_argnums=6)
+@functools.partial(jit, static=("dtype",))
 def _finish(
     region: Region, theta: Array, warm: PyTree, rate: Any, x: Array, intact: Array, dtype: Any
 ) -> tuple[Array | None, Array, Array, PyTree]:

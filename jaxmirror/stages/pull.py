@@ -11,6 +11,7 @@ from jax import Array
 from jaxmirror._core.arrays import Axis, PyTree, as_arrays, like, real_dtype, wide_copy
 from jaxmirror._core.checks import check_broadcast, enforce, on_host, required
 from jaxmirror._core.trees import map_leaves
+from jaxmirror._jax.compilation import jit
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.stages.custom import move_primal
 from jaxmirror.stages.dual_step import check_rate, increment, rate_at, take_step
@@ -18,7 +19,7 @@ from jaxmirror.stages.maps import stateless
 from jaxmirror.stages.step import Space, Step, expect_step
 
 
-@jax.jit
+@jit
 def toward(geometry: Geometry, theta: Array, anchor: Array | None, share: Any) -> Array:
     """θ + share·(∇h(anchor) − θ). An entry on the domain's edge, in either, stays there."""
     share = like(share, theta)

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmirror._core.arrays import PyTree, is_number_list
-from jaxmirror._core.checks import is_traced
-from jaxmirror._jax.chunks import in_chunks
+from jaxmirror._jax.chunks import can_compile_ahead, in_chunks
 from jaxmirror._jax.groups import as_one_device_of, in_groups, mesh_of, on_mesh, one_problem
-from jaxmirror._jax.program import trace
+from jaxmirror._jax.program import snapshot, trace
 from jaxmirror._jax.schedule import check_room, plan
 
 
@@ -54,13 +53,12 @@ def sweep(
     leaves, mesh = jax.tree.leaves(batched), mesh or mesh_of(batched)
     with as_one_device_of(mesh):
         program, results = trace(fun, *jax.tree.map(one_problem, batched))
-    check_room(results, size // (1 if mesh is None else jax.process_count()))
-    schedule = plan(program, width)
+        schedule = plan(program, width)
+    check_room(results, size, mesh)
     if mesh is not None and size:
-        return on_mesh(program, leaves, mesh, schedule.width)
-    # Inside `jit`, even a constant is traced.
-    if size <= schedule.width or is_traced(program, leaves, jnp.zeros(())):
-        return in_groups(program, leaves, schedule.width)
+        return on_mesh(program, snapshot(leaves), mesh, schedule.width)
+    if size <= schedule.width or not can_compile_ahead(program, leaves):
+        return in_groups(program, snapshot(leaves), schedule.width)
     return in_chunks(program, leaves, schedule, progress)
 
 
