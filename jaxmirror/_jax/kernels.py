@@ -13,7 +13,7 @@ from jax import Array, lax
 # A minimax fit of exp(r) on |r| ≤ ln 2 / 2, good to 3e-9.
 _EXP_FIT = (0.00138146018, 0.00836871522, 0.0416683879, 0.166665206, 0.499999934, 1, 1)
 _LN2_HIGH = 355 / 512  # so few bits that its multiples are exact
-_ROUNDER = 1.5 * 2**23 + 126  # adding it to k leaves the exponent of 2^(k − 1) in the last bits
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the last bits
 
 
 def total(x: Array, axes: tuple[int, ...]) -> Array:
@@ -39,12 +39,15 @@ def least(x: Array, axes: tuple[int, ...]) -> Array:
 
 
 def exp(x: Array) -> Array:
-    """`exp` of float32, to about a unit in the last place. Below 2e-38 it is zero."""
-    x = jnp.where(x < -87.5, -87.5, jnp.where(x > 89, 89, x))
+    """`exp` of float32, to about a unit in the last place, from underflow to overflow."""
+    x = jnp.where(x < -105, -105, jnp.where(x > 89, 89, x))
     bits = lax.bitcast_convert_type(x * (1 / math.log(2)) + _ROUNDER, jnp.int32)
-    doublings = (bits - np.float32(_ROUNDER).view(np.int32)).astype(x.dtype)
-    rest = x - doublings * _LN2_HIGH - doublings * (math.log(2) - _LN2_HIGH)
-    twice = jnp.full_like(x, 2 * _EXP_FIT[0])
+    k = bits - np.float32(_ROUNDER).view(np.int32)
+    rest = x - k.astype(x.dtype) * _LN2_HIGH - k.astype(x.dtype) * (math.log(2) - _LN2_HIGH)
+    result = jnp.full_like(x, _EXP_FIT[0])
     for coefficient in _EXP_FIT[1:]:
-        twice = twice * rest + 2 * coefficient
-    return twice * lax.bitcast_convert_type(bits << 23, x.dtype)
+        result = result * rest + coefficient
+    # Near either end of the range 2^k is no float32, so it is applied in two halves.
+    for half in (k >> 1, k - (k >> 1)):
+        result *= lax.bitcast_convert_type((half + 127) << 23, x.dtype)
+    return result

@@ -2,6 +2,9 @@
 
 `vmap` puts the batch first, so a sweep over small problems sums along short rows, which a vector
 unit does badly. With the batch last, each problem has a lane of the vector to itself.
+
+`vmap` with `in_axes=-1` does not do this, since JAX's batching rules move the batch back to the
+front. So the body's jaxpr is interpreted here. That changes no result beyond rounding.
 """
 
 import functools
@@ -106,7 +109,8 @@ def _apply(size: int, eqn: Any, values: list[_Value]) -> list[Any]:
         shape, axes = eqn.invars[0].aval.shape, eqn.params["axes"]
         if 0 < math.prod(shape[axis] for axis in axes) <= _LARGEST_ARRAY:
             return [_FOLDS[eqn.primitive.name](values[0].array, axes)]
-    if eqn.primitive.name == "exp" and values[0].array.dtype == np.float32:
+    plain_exp = eqn.primitive.name == "exp" and eqn.params.get("accuracy") is None
+    if plain_exp and values[0].array.dtype == np.float32:
         return [kernels.exp(values[0].array)]
     axes = tuple(-1 if value.lanes else None for value in values)
     return jax.vmap(run, axes, -1)(*(value.array for value in values))
@@ -145,7 +149,7 @@ def _batched(size: int, batched: Any, body: Program, carry: PyTree, rows: PyTree
     sizes = jax.tree.map(lambda x, lanes: math.prod(x.shape[lanes:]), carry, batched[1])
     suits = size >= _FEWEST_LANES and max(jax.tree.leaves(sizes)) <= _LARGEST_ARRAY
     sharded = jax.sharding.get_abstract_mesh().explicit_axes
-    if suits and jax.default_backend() == "cpu" and not sharded:
+    if suits and jax.default_backend() == "cpu" and not sharded and not body.static.effects:
         result = _scan_in_groups(size, batched, arguments)
     else:
         axes = jax.tree.map(lambda lanes: 0 if lanes else None, batched)
@@ -166,7 +170,7 @@ def _scan_in_groups(size: int, batched: Any, arguments: Any) -> Any:
 
 
 def _scan_in_lanes(size: int, batched: Any, arguments: Any) -> Any:
-    body = arguments[0]
+    body = jax.tree.map(lambda x, lanes: x[0] if lanes else x, arguments[0], batched[0])
     constants, start, data = (
         [
             _Value(jnp.moveaxis(leaf, 0, -1) if lanes else leaf, lanes)

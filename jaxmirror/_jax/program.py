@@ -29,13 +29,13 @@ class Static(NamedTuple):
     Attributes:
         kinds: For each constant, the dtype and weakness of a number, or `None` for an array.
         outputs: The structure of the result.
-        named_axes: Whether the code uses an axis that an outer `vmap` or `shard_map` has named.
+        effects: The names of the kinds of JAX effect that the code has.
     """
 
     code: Code
     kinds: tuple[tuple[np.dtype, bool] | None, ...]
     outputs: Any
-    named_axes: bool
+    effects: frozenset[str]
 
 
 class Program(UserCode):
@@ -54,7 +54,7 @@ class Program(UserCode):
         return self.static.code.private
 
     def uses_named_axes(self) -> bool:
-        return self.static.named_axes
+        return "NamedAxisEffect" in self.static.effects
 
     def __call__(self, *args: PyTree) -> PyTree:
         code, arrays = self.static.code, iter(self.arrays)
@@ -96,7 +96,7 @@ def trace(fn: Callable[..., PyTree], *examples: PyTree) -> tuple[Program, PyTree
         code if code.private else _first_equal(code),
         tuple(c[1:] if isinstance(c, Number) else None for c in constants),
         jax.tree.structure(shapes),
-        any(type(effect).__name__ == "NamedAxisEffect" for effect in jaxpr.effects),
+        frozenset(type(effect).__name__ for effect in jaxpr.effects),
     )
     numbers = {dtype.name: np.array(row, dtype) for dtype, row in rows.items()}
     return Program(arrays, numbers, static), shapes

@@ -77,9 +77,9 @@ def test_the_kernels_agree_with_numpy(dtype, rng):
 
 @pytest.mark.parametrize("exp", [kernels.exp, jax.jit(kernels.exp)], ids=["eager", "jit"])
 def test_exp_is_good_to_rounding(exp):
-    x = np.linspace(-86.9, 88.72, 10**6, dtype=np.float32)
+    x = np.linspace(-87.33, 88.72, 10**6, dtype=np.float32)
     assert_allclose(exp(x), np.exp(np.float64(x)), rtol=2**-23 * 1.5)
-    edges = np.float32([-np.inf, -1e30, -88, 0, 88.73, 1e30, np.inf, np.nan])
+    edges = np.float32([-np.inf, -1e30, -104, 0, 88.73, 1e30, np.inf, np.nan])
     assert_array_equal(exp(edges), [0, 0, 0, 1, np.inf, np.inf, np.inf, np.nan])
 
 
@@ -99,3 +99,16 @@ def test_a_run_that_carries_on_follows_edited_parameters():
         state = jm.run_online(opt, jnp.dot, [0.5, 0.5], [[0, 500]]).state
         run = jm.run_online(opt, jnp.dot, [0.2, 0.8], [[0, 1], [0, 1]], state=state)
         assert_allclose(run.params, softmax(np.log([0.2, 0.8]) - [0, 2]), rtol=1e-6)
+
+
+def test_a_loss_is_what_it_would_be_alone_at_the_ends_of_float32():
+    rows = np.float32([[-87.3, -87.1, -87.2], [88.7, 0, -200], [np.inf, 0, 1], [np.nan, 0, 1]])
+
+    def loss(x, row):
+        return jnp.log(jnp.sum(jnp.exp(row + 0 * x))) + jnp.max(row + x) - jnp.min(row + x)
+
+    def run(rate):
+        return jm.run_online(optax.set_to_zero(), loss, rate * jnp.ones(3), rows).losses
+
+    rates = RATES.astype(np.float32)
+    assert_allclose(jax.vmap(run)(rates), jax.lax.map(run, rates), rtol=1e-6)
