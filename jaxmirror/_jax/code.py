@@ -183,7 +183,7 @@ class Scan(Operation):
         body = self.body.given(constants, enclosing)
         first, second = self.closed_over, self.closed_over + self.carried
 
-        def step(carry: Values, row: Values) -> tuple[Values, Values]:
+        def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
             results = body(*inputs[:first], *carry, *row)
             return results[: self.carried], results[self.carried :]
 

@@ -51,7 +51,11 @@ class _Jitted:
         given = inspect.signature(self._fn).bind(*args, **named).arguments
         fixed = {name: given.pop(name) for name in self._static}
         leaves, structure = jax.tree.flatten(given)
-        return jax.jit(lambda leaves: self._fn(**structure.unflatten(leaves), **fixed)), leaves
+
+        def of_leaves(leaves: list[Any]) -> Any:
+            return self._fn(**jax.tree.unflatten(structure, leaves), **fixed)
+
+        return jax.jit(of_leaves), leaves
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         if not holds_private_code((args, named)):

@@ -68,7 +68,7 @@ def params_key(eqn: Any, names: Iterable[str] | None = None) -> Hashable:
     return _key(params, is_library_call(eqn))
 
 
-def _key(value: Any, trusted: bool) -> Hashable:
+def _key(value: Any, trusted: bool) -> Any:
     """`trusted` code holds no user's data. Its Python functions are compared by identity."""
     kind = type(value)
     if kind in _PLAIN:

@@ -74,7 +74,7 @@ class Program(UserCode):
     def jaxpr(self) -> Any:
         """The jaxpr of a call, whose inputs are the program's own leaves and then the call's."""
         leaves, structure = jax.tree.flatten(self)  # JAX keeps the structure of any argument
-        call = jax.make_jaxpr(lambda leaves, args: structure.unflatten(leaves)(args))
+        call = jax.make_jaxpr(lambda leaves, args: jax.tree.unflatten(structure, leaves)(args))
         return call(leaves, self.static.code.inputs)
 
 

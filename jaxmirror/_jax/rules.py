@@ -132,7 +132,7 @@ class Custom(Operation):
         count = len(inputs)
 
         def backward(saved: Any, cotangents: Values) -> Any:
-            pulled = dict(zip(places, self._backward(*saved, cotangents), strict=True))
+            pulled = dict(zip(places, self._backward(saved, cotangents), strict=True))
             return None, [pulled.get(k) for k in range(count)], None
 
         with_vjp.defvjp(self._forward, backward, symbolic_zeros=True)
@@ -182,9 +182,8 @@ class Custom(Operation):
         count = self.bodies[0].code.count
         return list(flat[:count]), (constants, flat[count:], enclosing)
 
-    def _backward(
-        self, constants: Values, residuals: Values, enclosing: Enclosing, cotangents: Values
-    ) -> Values:
+    def _backward(self, saved: tuple[Values, Values, Enclosing], cotangents: Values) -> Values:
+        constants, residuals, enclosing = saved
         given = [_dense(cotangents[k]) for k in _inexact(cotangents)]
         return self._rule(2, constants, enclosing)(*residuals, *given)
 
