@@ -90,7 +90,7 @@ class _Reader:
 
         equations = []
         for eqn in jaxpr.eqns:
-            operands = tuple([operand(atom, _is_square(eqn, atom)) for atom in eqn.invars])
+            operands = tuple([operand(atom, _is_code(eqn, atom)) for atom in eqn.invars])
             source = Keyed(None, eqn.source_info)
             equations.append(Equation(self._operation(eqn), operands, eqn.ctx, source))
             known.update(zip(eqn.outvars, places, strict=False))
@@ -182,8 +182,12 @@ class _Reader:
         return Custom(bodies, tuple(map(self._place, own.constants)), closed_over)
 
 
-def _is_square(eqn: Any, atom: Any) -> bool:
-    """Whether `atom` is the exponent in x ** 2.0, which XLA turns into a product if it sees it."""
+def _is_code(eqn: Any, atom: Any) -> bool:
+    """Whether `atom` is a literal that says what an operation is, and so stays in the code."""
+    # JAX can neither batch nor differentiate the value that a reduction starts from.
+    if eqn.primitive.name in ("reduce", "reduce_window"):
+        return True
+    # XLA turns x ** 2.0 into a product if it sees the exponent.
     exponent = eqn.primitive.name == "pow" and atom is eqn.invars[1]
     return exponent and isinstance(atom, core.Literal) and np.array_equal(atom.val, 2)
 

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxmirror._core.arrays import PyTree, as_arrays, as_inexact, usual_promotion, widen
 from jaxmirror._core.checks import is_traced
+from jaxmirror._jax.program import trace
 from jaxmirror.runs.rounds import as_rows, scalar
 from jaxmirror.solve.finish import DEFAULT_MAX_STEPS
 from jaxmirror.solve.minimize import minimize
@@ -67,19 +68,21 @@ def regret(
             as_inexact(jax.vmap(lambda x, row: scalar(loss(x, row)), (axis, 0))(x, rounds))
         )
 
-    def curve(theirs: Array) -> Array:
+    def curve(x: PyTree, axis: int | None = None) -> Array:
+        # Run eagerly, the loss would leave its data in JAX's own caches.
+        theirs = trace(lambda x: losses(x, axis), x)[0](x)
         with usual_promotion():
             return jnp.cumsum(run.losses - theirs, -1)
 
     if comparator is not None:
         comparator = as_arrays(comparator)
-        return curve(losses(comparator, _axis(comparator, start, length)))
+        return curve(comparator, _axis(comparator, start, length))
     best = minimize(
         lambda x: jnp.sum(losses(x)), start, geometry, constraint, tol=tol, max_steps=max_steps
     )
     if not is_traced(best.status) and not best.converged:
         raise ValueError(f"The best point in hindsight was not found.\n{best}")
-    return jnp.where(best.converged, curve(losses(best.params)), jnp.nan)
+    return jnp.where(best.converged, curve(best.params), jnp.nan)
 
 
 def _axis(comparator: PyTree, point: PyTree, length: int) -> int | None:

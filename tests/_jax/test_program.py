@@ -133,3 +133,11 @@ def test_usual_functions_are_not_private():
         return sum(terms)
 
     assert code_of(f) == code_of(f)
+
+
+def test_a_reduction_in_a_batched_branch_keeps_its_starting_value():
+    def total(x):
+        return jax.lax.reduce((x, x), (0.0, 0.0), lambda a, b: (a[0] + b[0], a[1] + b[1]), [0])[0]
+
+    program, _ = trace(lambda x: jax.lax.cond(x[0] > 0, total, jnp.max, x), X)
+    assert_allclose(jax.vmap(program)(np.stack([X, -X])), [0.7, 0.2], rtol=1e-6)
