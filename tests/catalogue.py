@@ -139,6 +139,13 @@ GEOMETRIES = {
         summed(lambda x: x * x / 2 + 0.4 * abs(x)),
         lambda z: cp.sum_squares(z) / 2 + 0.4 * cp.sum(cp.abs(z)),
     ),
+    "group-net": GeometryCase(
+        jm.ElasticNet(0.4, axis=0),
+        signed,
+        lambda x: np.sum(x * x) / 2 + 0.4 * mp.fsum(map(mp.sqrt, np.ravel(np.sum(x * x, 0)))),
+        lambda z: cp.sum_squares(z) / 2 + 0.4 * cp.sum(cp.norm(z, axis=0)),
+        shape=SQUARE,
+    ),
     "diagonal": GeometryCase(
         jm.Mahalanobis(DIAGONAL),
         signed,
@@ -188,6 +195,12 @@ SETS = {
     "nonnegative": SetCase(jm.NonNegative(), nonnegative),
     "l1-ball": SetCase(jm.L1Ball(0.8), lambda z: [cp.sum(cp.abs(z)) <= 0.8], SQUARE),
     "l2-ball": SetCase(jm.L2Ball(0.5), lambda z: [cp.norm(z, "fro") <= 0.5], SQUARE),
+    "l1-rows": SetCase(
+        jm.L1Ball(MASSES, axis=1), lambda z: [cp.sum(cp.abs(z), axis=1) <= MASSES], SQUARE
+    ),
+    "l2-columns": SetCase(
+        jm.L2Ball(2 * MASSES, axis=0), lambda z: [cp.norm(z, axis=0) <= 2 * MASSES], SQUARE
+    ),
     "hyperplane": SetCase(jm.Hyperplane(NORMAL, 0.6), lambda z: [NORMAL @ z == 0.6]),
     "halfspace": SetCase(
         jm.Halfspace(OBSERVABLE, 0.4), lambda z: [cp.sum(cp.multiply(OBSERVABLE, z)) <= 0.4], SQUARE
@@ -206,6 +219,7 @@ SETS = {
     ),
     "psd-cone": SetCase(jm.PSDCone(), psd, SQUARE),
     "nuclear-ball": SetCase(jm.NuclearBall(0.7), lambda z: [cp.normNuc(z) <= 0.7], SQUARE),
+    "spectral-ball": SetCase(jm.SpectralBall(0.6), lambda z: [cp.sigma_max(z) <= 0.6], SQUARE),
     "intersection": SetCase(
         jm.Intersection(jm.Simplex(), jm.L2Ball(0.45), jm.Halfspace(NORMAL, 0.7)),
         lambda z: [z >= 0, cp.sum(z) == 1, cp.norm(z) <= 0.45, NORMAL @ z <= 0.7],

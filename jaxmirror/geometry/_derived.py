@@ -50,6 +50,9 @@ class Kinked(_Derived):
         dual, held = self.unkink(theta)
         return jnp.where(held, nearest_to_zero(self.base, theta), self.base.inverse_mirror(dual))
 
+    def is_elastic(self) -> bool:
+        return self.base.is_elastic()
+
     def own_extension(self, reach: Array) -> Separable:
         return Kinked(quadratic_extension(self.base, reach), self.weight)
 

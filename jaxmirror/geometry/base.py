@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmirror._core.arrays import against, epsilon, inner, usual_promotion
-from jaxmirror._core.checks import Checked, Condition, namespace
+from jaxmirror._core.checks import Condition, namespace
 from jaxmirror._jax import meshes
+from jaxmirror.geometry._part import Part
 from jaxmirror.numerics.quadrature import remainder_terms
 
 Bounds = tuple[Any, Any]
@@ -32,7 +33,7 @@ def within(x: Any, bounds: Bounds) -> Any:
     return xp.logical_not(below | above)
 
 
-class Geometry(Checked):
+class Geometry(Part):
     """A strictly convex potential h. Its methods take one array, not a pytree."""
 
     takes_complex: ClassVar[bool] = True
@@ -69,6 +70,14 @@ class Geometry(Checked):
     def bounds(self) -> Bounds:
         """The bounds that the domain puts on each entry."""
         return None, None
+
+    def is_elastic(self) -> bool:
+        """Whether h is ½‖x‖² plus a sum of norms of entries or slices, weighted by its numbers."""
+        return False
+
+    def specialised(self) -> "Geometry":
+        """The same geometry, in a faster form if its numbers are Python's and allow one."""
+        return self
 
     def own_extension(self, reach: Array) -> "Geometry | None":
         """Its own form of `quadratic_extension`, or `None` to take the one for each entry."""

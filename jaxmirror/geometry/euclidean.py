@@ -25,6 +25,9 @@ class Euclidean(Separable):
     def curvature(self, x: Array) -> Array:
         return jnp.ones_like(jnp.real(x))
 
+    def is_elastic(self) -> bool:
+        return type(self) is Euclidean
+
     def own_extension(self, reach: Array) -> Separable:
         return self
 

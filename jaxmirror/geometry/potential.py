@@ -9,9 +9,11 @@ from jax import Array, lax
 
 from jaxmirror._core.arrays import as_number, tree_like
 from jaxmirror._core.checks import check_broadcast
+from jaxmirror._jax.compilation import jit
 from jaxmirror._jax.function import Function
 from jaxmirror.geometry.base import Bounds, Geometry, filled
 from jaxmirror.numerics.newton import invert_gradient
+from jaxmirror.numerics.spectral import diagonal_matrices
 from jaxmirror.numerics.vectors import as_vector
 
 
@@ -24,7 +26,7 @@ class Potential(Geometry):
     reach: Any = None
 
     def staged(self, x: Any) -> "Potential":
-        return Potential(self.fn.staged(x), self.lower, self.upper)
+        return Potential(self.fn.staged(x), self.lower, self.upper, self.reach)
 
     def own_extension(self, reach: Array) -> Geometry:
         return Potential(self.fn, self.lower, self.upper, reach)
@@ -58,8 +60,8 @@ class Potential(Geometry):
         """The first of a few likely points at which the potential and its gradient are finite."""
         ones = jnp.ones_like(x)
         likely = [super().interior(x), ones / 2, ones / (2 * x.size), -ones / 2, 2 * ones]
-        if x.ndim == 2 and x.shape[0] == x.shape[1]:
-            likely.insert(1, jnp.eye(len(x), dtype=x.dtype) / 2)
+        if x.ndim >= 2 and x.shape[-2] == x.shape[-1]:
+            likely.insert(1, diagonal_matrices(ones[..., 0] / 2))
         points = lax.stop_gradient(jnp.stack(likely))
         return points[jnp.argmax(lax.stop_gradient(self)._admits(points))]
 
@@ -78,6 +80,10 @@ class Potential(Geometry):
         return [(ones * bound).ravel() for bound in (lower, upper)]
 
     def inverse_mirror(self, theta: Array) -> Array:
+        return self.staged(theta)._solve(theta)
+
+    @jit  # so that an objective which calls it can share its compiled code
+    def _solve(self, theta: Array) -> Array:
         inside, (target, restore) = self.interior(theta), as_vector(theta)
         start, walls = as_vector(inside)[0], self._walls(inside)
         geometry = tree_like(self, theta)

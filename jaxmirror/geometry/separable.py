@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import times
+from jaxmirror._core.arrays import Axis, times
 from jaxmirror._core.checks import check_broadcast
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.numerics.implicit import entrywise_slope, with_tangent
@@ -25,6 +25,9 @@ class Separable(Geometry):
 
     def potential(self, x: Array) -> Array:
         return jnp.sum(self.term(x))
+
+    def coupled_axes(self) -> Axis:
+        return ()
 
     def curvature(self, x: Array) -> Array:
         """h''(x), for each entry."""

@@ -9,9 +9,12 @@ from jax import Array
 
 from jaxmirror._core.arrays import against, as_number, times
 from jaxmirror._core.checks import Condition
-from jaxmirror.geometry.base import Bounds
+from jaxmirror.geometry.base import Bounds, Geometry
+from jaxmirror.geometry.entropy import Entropy
 from jaxmirror.geometry.separable import Separable
 from jaxmirror.numerics.special import expm1_ratio, log1p_ratio
+
+_WHOLE_POWERS = {1 + 1 / power: power for power in (1, 2, 3, 4)}
 
 
 class Tsallis(Separable):
@@ -43,3 +46,21 @@ class Tsallis(Separable):
 
     def bounds(self) -> Bounds:
         return 0.0, None
+
+    def specialised(self) -> Geometry:
+        if type(self) is not Tsallis or not isinstance(self.q, float):
+            return self
+        if self.q in _WHOLE_POWERS:
+            return WholePower(self.q, _WHOLE_POWERS[self.q])
+        return Entropy() if self.q == 1 else self
+
+
+class WholePower(Tsallis):
+    """`Tsallis` at q = 1 + 1/power, where the inverse mirror map needs no logarithm."""
+
+    power: int = eqx.field(static=True)
+
+    def inverse_mirror(self, theta: Array) -> Array:
+        # An infinite θ must put no NaN in a derivative.
+        edge = theta <= -(self.power + 1)
+        return jnp.where(edge, 0, 1 + theta / (self.power + 1)) ** self.power

@@ -19,6 +19,7 @@ from jax import Array, lax
 
 from jaxmirror._core.arrays import epsilon
 from jaxmirror._jax import meshes
+from jaxmirror._jax.groups import grouped
 from jaxmirror.numerics.conjugate_gradient import conjugate_gradient, solve_semidefinite
 from jaxmirror.numerics.line_search import search_line
 from jaxmirror.numerics.spectral import first_order_only
@@ -302,6 +303,7 @@ def _follow(problem: Problem, theta: Array, path: _Path) -> _Path:
     )
 
 
+@grouped  # so that under vmap a hard problem keeps only a few others waiting
 def _iterate(problem: Problem, theta: Array, start: Array) -> Solved:
     """Solve from the multipliers `start`. Not differentiable.
 

@@ -11,6 +11,7 @@ from jaxmirror._core.arrays import epsilon
 from jaxmirror._jax import meshes
 from jaxmirror._jax.lockstep import any_lane
 from jaxmirror.numerics.reductions import sums
+from jaxmirror.numerics.vectors import or_one
 
 _MAX_PASSES = 200  # each pass halves the count or the excess, so floats allow no more
 _DONE = -1.0
@@ -18,26 +19,32 @@ _BLOCK = 64
 _SHORTEST_IN_BLOCKS = 2048
 
 
-def _start(y: Array, total: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+def _start(y: Array, total: Array, axes: tuple[int, ...], power: int) -> tuple[Array, Array]:
     """A threshold from below: that of a subset, namely the largest entry or each block's."""
     length = y.shape[-1] if y.ndim else 1
     sharded = any(jax.typeof(y).sharding.spec)
     if axes != (y.ndim - 1,) or length < _SHORTEST_IN_BLOCKS or sharded:
         top = jnp.max(y, axes, keepdims=True)
-        return top, jnp.zeros_like(top) - total
+        return top, jnp.zeros_like(top) - _root(total, power)
     block = max(range(_BLOCK // 2, 2 * _BLOCK), key=lambda size: (-(length % size), size))
     blocks = y[..., : length - length % block].reshape(*y.shape[:-1], -1, block)
     peaks = jnp.concatenate([jnp.max(blocks, -1), y[..., length - length % block :]], -1)
-    return _search(peaks, total, axes)
+    return _search(peaks, total, axes, power)
 
 
-def _search(y: Array, total: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+def _root(x: Array, power: int) -> Array:
+    return x if power == 1 else jnp.sqrt(x) if power == 2 else x ** (1 / power)
+
+
+def _search(y: Array, total: Array, axes: tuple[int, ...], power: int) -> tuple[Array, Array]:
     def ramp(shifted: Array) -> tuple[Array, Array]:
         above = jnp.maximum(shifted, 0)
+        if power > 1:
+            return above**power, above ** (power - 1)
         # A count made of products and minima, which XLA fuses into the sum.
         return above, jnp.minimum(above / jnp.finfo(y.dtype).tiny, 1)
 
-    return threshold(ramp, y, total, _start(y, total, axes), axes)
+    return threshold(ramp, y, total, _start(y, total, axes, power), axes, power > 1, power)
 
 
 def threshold(
@@ -47,20 +54,25 @@ def threshold(
     start: tuple[Array, Array],
     axes: tuple[int, ...],
     curved: bool = False,
+    power: int = 1,
 ) -> tuple[Array, Array]:
     """The t at which a convex, rising function of y − t sums to `total`; NaN on failure.
 
     `profile` gives the function and its slope, and is piecewise linear unless `curved`. This is
     Newton's method, which for a ramp is Michelot's. t is the sum of two floats: one cannot
     resolve both a large offset in `y` and entries as small as total / n. Not differentiable.
+
+    For a `power` of a ramp, the slope is given over that power. The method is then applied to the
+    sum's root, a norm, which is convex too and much nearer to linear.
     """
 
     def advance(carry: Any) -> Any:
         coarse, fine, last_slope, passes = carry
         mass, slope = sums(profile((y - coarse) - fine), axes)
         # Where all is flat, t backs off: Newton's method is safe from below.
-        back = total + 2 * jnp.abs(coarse) if curved else total
-        ahead = fine + jnp.where(slope == 0, -back, (mass - total) / slope)
+        back = total + 2 * jnp.abs(coarse) if curved and power == 1 else _root(total, power)
+        excess = mass - total if power == 1 else mass * (1 - _root(total / mass, power))
+        ahead = fine + jnp.where(slope == 0, -back, excess / slope)
         moved = coarse + ahead
         bending = jnp.abs(slope - last_slope) > curved * epsilon(y) ** 0.5 * slope
         going = (bending | (slope == 0)) & (jnp.abs(mass - total) > 2 * epsilon(y) * total)
@@ -81,22 +93,25 @@ def threshold(
     return coarse, jnp.where(slope == _DONE, fine, jnp.nan)
 
 
-def _positive_parts(y: Array, total: Array, axes: tuple[int, ...]) -> Array:
-    """max(y - t, 0), for the t at which it sums to `total` over `axes`."""
-    coarse, fine = _search(y, total, axes)
+def _positive_parts(y: Array, total: Array, axes: tuple[int, ...], power: int = 1) -> Array:
+    """max(y - t, 0), for the t at which its `power` sums to `total` over `axes`."""
+    coarse, fine = _search(y, total, axes, power)
     return jnp.maximum((y - coarse) - fine, 0)
 
 
-positive_parts = jax.custom_jvp(_positive_parts, nondiff_argnums=(2,))
+positive_parts = jax.custom_jvp(_positive_parts, nondiff_argnums=(2, 3))
 
 
 @positive_parts.defjvp
-def _positive_parts_jvp(axes: tuple[int, ...], primals: Any, tangents: Any) -> tuple[Array, Array]:
-    x = positive_parts(*primals, axes)
+def _positive_parts_jvp(
+    axes: tuple[int, ...], power: int, primals: Any, tangents: Any
+) -> tuple[Array, Array]:
+    x = positive_parts(*primals, axes, power)
     y, (y_dot, total_dot) = primals[0], tangents
     # At a total of zero, the largest entries are the ones that would grow.
-    free = (x > 0) | (y == jnp.max(y, axes, keepdims=True))
-    weight = jnp.where(jnp.isnan(x), x, free.astype(x.dtype))
+    free = (x > 0) | (y == jnp.max(y, axes, keepdims=True)) if power == 1 else x > 0
+    moves = jnp.where(jnp.isnan(x), x, free.astype(x.dtype))
+    weight = moves if power == 1 else power * x ** (power - 1)
     y_dot = jnp.where(free, y_dot, 0)
-    excess = jnp.sum(y_dot, axes, keepdims=True) - total_dot
-    return x, weight * (y_dot - excess / jnp.sum(weight, axes, keepdims=True))
+    excess = jnp.sum(weight * y_dot, axes, keepdims=True) - total_dot
+    return x, moves * (y_dot - excess / or_one(jnp.sum(weight, axes, keepdims=True)))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxmirror._core.arrays import PyTree
+from jaxmirror._core.arrays import Axis, PyTree
 from jaxmirror.numerics.implicit import with_tangent
 
 
@@ -23,9 +23,9 @@ def as_vector(tree: PyTree) -> tuple[Array, Callable[[Array], PyTree]]:
     return vector, restore
 
 
-def largest(x: Array) -> Array:
+def largest(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
     """The largest magnitude in `x`."""
-    return jnp.max(jnp.abs(x), initial=0)
+    return jnp.max(jnp.abs(x), axis, initial=0, keepdims=keepdims)
 
 
 def finite_part(x: Array) -> Array:
@@ -43,12 +43,14 @@ def squared(x: Array) -> Array:
     return jnp.real(jnp.conj(x) * x)
 
 
-def length(x: Array) -> Array:
+def length(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
     """The Euclidean norm, with no overflow or underflow in its squares, and flat at zero."""
     # Neither the unit nor its reciprocal may be flushed to zero.
     info = jnp.finfo(x.dtype)
-    unit = lax.stop_gradient(jnp.clip(largest(x), info.tiny, info.max / 8))
-    total = jnp.sum(squared(x / unit.astype(x.dtype)))
+    peak = largest(x, axis, keepdims=axis is not None)
+    unit = lax.stop_gradient(jnp.clip(peak, info.tiny, info.max / 8))
+    total = jnp.sum(squared(x / unit.astype(x.dtype)), axis, keepdims=keepdims)
+    unit = unit.reshape(total.shape)
     return with_tangent(unit * jnp.sqrt(total), unit * jnp.sqrt(or_one(total)))
 
 

@@ -6,45 +6,70 @@ changes the geometry and the dual point, and every set's projection does the res
 
 import abc
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.checks import Checked, Condition, check_broadcast
+from jaxmirror._core.arrays import Axis
+from jaxmirror._core.checks import Condition, check_broadcast
+from jaxmirror.geometry._part import Part
 from jaxmirror.geometry.base import Geometry
+from jaxmirror.geometry.euclidean import Euclidean
+from jaxmirror.numerics.slices import joined
 from jaxmirror.sets.base import ConvexSet, Projected
+
+Left = tuple[tuple["Penalty", Any], ...]
+"""Penalties that a geometry could not take in, each with its rate. They are known by `prox`."""
 
 
 class Absorbed(NamedTuple):
-    """A prox, restated as a projection from `theta` in `geometry`.
+    """A prox, restated as a projection from `theta` in `geometry`, with the penalties `left`.
 
     Attributes:
         dual: Gives the dual point in the original geometry, from that projection's result.
-        left: An entrywise penalty that the geometry could not take in, and its rate.
+        scale: What the restatement has multiplied the objective by.
     """
 
     geometry: Geometry
     theta: Array
     dual: Callable[[Projected], Array] = lambda point: point.dual
-    left: tuple["Penalty", Any] | None = None
+    left: Left = ()
+    scale: Any = 1
+
+    def then(self, penalty: "Penalty", constraint: ConvexSet, rate: Array) -> "Absorbed":
+        """This prox, with rate times `penalty` added to the original objective."""
+        new = penalty.absorb(self.geometry, constraint, self.theta, rate * self.scale)
+        left = tuple((term, own * new.scale) for term, own in self.left)
+
+        def dual(point: Projected) -> Array:
+            flat = type(self.geometry) is Euclidean
+            return self.dual(point._replace(dual=point.x if flat else new.dual(point)))
+
+        return Absorbed(new.geometry, new.theta, dual, left + new.left, self.scale * new.scale)
 
 
-class Penalty(Checked):
-    """A convex function Ψ, times a `weight`."""
+class Penalty(Part):
+    """A convex function Ψ. Penalties add with `+`."""
 
-    weight: eqx.AbstractVar[Any]
+    turn: ClassVar[int] = 3
+    """When a sum absorbs it: divergences first, then smooth terms, kinks in entries, the rest."""
 
-    def conditions(self) -> Iterator[Condition]:
-        yield (
-            (self.weight >= 0) & (self.weight < jnp.inf),
-            f"{type(self).__name__} needs a finite weight >= 0.",
-        )
+    def __add__(self, other: Any) -> "Penalty":
+        if not isinstance(other, Penalty):
+            # `sum` starts from 0.
+            return self if type(other) is int and other == 0 else NotImplemented
+        return Sum((*self.terms(), *other.terms()))
+
+    __radd__ = __add__
+
+    def terms(self) -> tuple["Penalty", ...]:
+        """The penalties that this one is the sum of."""
+        return (self,)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         """Raise `ValueError` if the penalty cannot act on an array of this shape."""
-        check_broadcast(f"{type(self).__name__}.weight", self.weight, shape)
 
     def region_conditions(self, geometry: Geometry, x: Any) -> Iterator[Condition]:
         """What makes the penalty finite somewhere. Reads only the shape and dtype of `x`."""
@@ -66,8 +91,72 @@ class Penalty(Checked):
         """∇Ψ(x), if static structure shows that it is finite all over the region."""
         return None
 
-    @abc.abstractmethod
     def absorb(
         self, geometry: Geometry, constraint: ConvexSet, theta: Array, rate: Array
     ) -> Absorbed:
         """The prox of rate·Ψ from `theta`, as a projection. Branches on static structure alone."""
+        return Absorbed(geometry, theta, left=((self, rate),))
+
+    def prox(self, w: Array, rate: Array) -> Array:
+        """The Euclidean prox of rate·Ψ. Any penalty that `absorb` may leave has one."""
+        raise NotImplementedError
+
+    def prox_comes_first(self, geometry: Geometry, constraint: ConvexSet) -> bool:
+        """Whether the Bregman prox over the set is the projection from `prox` of the dual point."""
+        return False
+
+
+class Weighted(Penalty):
+    """A convex function times a `weight`."""
+
+    weight: eqx.AbstractVar[Any]
+
+    def conditions(self) -> Iterator[Condition]:
+        yield (
+            (self.weight >= 0) & (self.weight < jnp.inf),
+            f"{type(self).__name__} needs a finite weight >= 0.",
+        )
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        check_broadcast(f"{type(self).__name__}.weight", self.weight, shape)
+
+
+class Sum(Penalty):
+    """What `+` returns."""
+
+    summands: tuple[Penalty, ...]
+
+    def terms(self) -> tuple[Penalty, ...]:
+        return self.summands
+
+    def coupled_axes(self) -> Axis:
+        return joined(*(term.coupled_axes() for term in self.summands))
+
+    def staged(self, x: Any) -> "Sum":
+        return Sum(tuple(term.staged(x) for term in self.summands))
+
+    def tied_to(self, geometry: Geometry) -> Penalty:
+        return Sum(tuple(term.tied_to(geometry) for term in self.summands))
+
+    def conditions(self) -> Iterator[Condition]:
+        for term in self.summands:
+            yield from term.conditions()
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        for term in self.summands:
+            term.check_shape(shape)
+
+    def region_conditions(self, geometry: Geometry, x: Any) -> Iterator[Condition]:
+        for term in self.summands:
+            yield from term.region_conditions(geometry, x)
+
+    def value(self, x: Array, geometry: Geometry) -> Array:
+        return jnp.asarray(sum(term.value(x, geometry) for term in self.summands))
+
+    def steepness(self, x: Array, geometry: Geometry) -> Array:
+        return jnp.asarray(sum(term.steepness(x, geometry) for term in self.summands))
+
+    def gradient(self, x: Array, geometry: Geometry, constraint: ConvexSet) -> Array | None:
+        slopes = [term.gradient(x, geometry, constraint) for term in self.summands]
+        known = [slope.astype(x.dtype) for slope in slopes if slope is not None]
+        return sum(known[1:], known[0]) if len(known) == len(slopes) else None

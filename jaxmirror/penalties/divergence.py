@@ -1,28 +1,34 @@
 """Ψ(x) = weight·D(x, reference)."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmirror._core.arrays import as_number, epsilon, like, times, working_dtype
+from jaxmirror._core.arrays import Axis, as_number, epsilon, like, times, working_dtype
 from jaxmirror._core.checks import Condition, check_broadcast, namespace
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.numerics.vectors import finite_part, largest
-from jaxmirror.penalties.base import Absorbed, Penalty
+from jaxmirror.penalties.base import Absorbed, Penalty, Weighted
 from jaxmirror.penalties.squared_l2 import SquaredL2, blended, is_flat
 from jaxmirror.sets.base import ConvexSet, Projected
 
 
-class Divergence(Penalty):
+class Divergence(Weighted):
     """weight·D(x, reference), in the geometry's own divergence. The weight is a scalar."""
 
     reference: Any = eqx.field(converter=as_number)
     weight: Any = eqx.field(converter=as_number)
     geometry: Geometry | None = eqx.field(default=None, repr=False)
+    turn: ClassVar[int] = 0
+
+    def coupled_axes(self) -> Axis:
+        # Untied, it couples what the region's geometry does, and no more.
+        return () if self.geometry is None else self.geometry.coupled_axes()
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         check_broadcast("Divergence.weight", self.weight, ())
@@ -55,8 +61,11 @@ class Divergence(Penalty):
         own, weight = self.geometry or geometry, rate * self.weight
         anchor, scalar = own.mirror(self._reference(theta)), weight.astype(theta.dtype)
         pulled = theta + times(scalar, anchor)
-        if self.geometry is None or (is_flat(own) and is_flat(geometry)):
-            return Absorbed(geometry, pulled / (1 + scalar))
+        alike = len({jax.tree.structure(own), jax.tree.structure(geometry)}) == 1
+        if alike or (is_flat(own) and is_flat(geometry)):
+            return Absorbed(geometry, pulled / (1 + scalar), scale=1 / (1 + weight))
+        if is_flat(own):
+            return SquaredL2(self.weight).absorb(geometry, constraint, pulled, rate)
 
         # Here the geometry is flat, and the divergence is another's.
         def dual(point: Projected) -> Array:
@@ -66,5 +75,5 @@ class Divergence(Penalty):
         if blend is not None:
             return Absorbed(blend, pulled, dual)
         inverse = 1 / jnp.maximum(weight, epsilon(theta) ** 2)
-        left = SquaredL2(like(1, theta)), inverse
-        return Absorbed(own, theta * inverse.astype(theta.dtype) + anchor, dual, left)
+        left = ((SquaredL2(like(1, theta)), inverse),)
+        return Absorbed(own, theta * inverse.astype(theta.dtype) + anchor, dual, left, inverse)

@@ -1,19 +1,20 @@
 """Ψ(x) = Σ weight/2·x²."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import against, as_number, like
-from jaxmirror.geometry._derived import Blend, Flat
+from jaxmirror._core.arrays import Axis, against, as_number, like
+from jaxmirror.geometry._derived import Blend, Flat, Scaled
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.geometry.separable import Separable
 from jaxmirror.geometry.spectral import Spectral
 from jaxmirror.numerics.vectors import largest, squared
-from jaxmirror.penalties.base import Absorbed, Penalty
+from jaxmirror.penalties.base import Absorbed, Weighted
 from jaxmirror.sets.base import ConvexSet
 
 
@@ -32,10 +33,14 @@ def is_flat(geometry: Geometry) -> bool:
     return type(geometry.base if isinstance(geometry, Spectral) else geometry) in (Euclidean, Flat)
 
 
-class SquaredL2(Penalty):
+class SquaredL2(Weighted):
     """Σ weight/2·x². The weight is a scalar, or broadcasts against x."""
 
     weight: Any = eqx.field(converter=as_number)
+    turn: ClassVar[int] = 1
+
+    def coupled_axes(self) -> Axis:
+        return ()
 
     def value(self, x: Array, geometry: Geometry) -> Array:
         return jnp.sum(against(self.weight, x) * squared(x)) / 2
@@ -47,19 +52,26 @@ class SquaredL2(Penalty):
         return against(self.weight, x).astype(x.dtype) * x
 
     def prox(self, w: Array, rate: Array) -> Array:
-        """The Euclidean prox."""
         return w / (1 + rate * against(self.weight, w)).astype(w.dtype)
 
     def absorb(
         self, geometry: Geometry, constraint: ConvexSet, theta: Array, rate: Array
     ) -> Absorbed:
-        weight = rate * self.weight
+        weight = rate * (against(self.weight, theta) if jnp.ndim(self.weight) else self.weight)
+        real, scale = not jnp.iscomplexobj(theta), 1 / (1 + weight)
+        ridge, stretch = weight.astype(theta.dtype), (1 + weight).astype(theta.dtype)
         if is_flat(geometry) and weight.ndim == 0:
-            return Absorbed(geometry, self.prox(theta, rate))
-        weight = against(weight, theta) if weight.ndim else weight
+            return Absorbed(geometry, theta / stretch, scale=scale)
+        if geometry.is_elastic() and weight.ndim == 0:
+            return Absorbed(
+                jax.tree.map(lambda number: number * scale, geometry),
+                theta / stretch,
+                lambda point: point.x + stretch * (point.dual - point.x),
+                scale=scale,
+            )
+        if is_flat(geometry) and isinstance(geometry, Separable) and real:
+            return Absorbed(Scaled(scale, *geometry.bounds()), theta, lambda point: point.x)
         blend = blended(geometry, like(1, theta), Euclidean(), weight)
-        if blend is None or (isinstance(blend, Separable) and jnp.iscomplexobj(theta)):
-            return Absorbed(geometry, theta, left=(self, rate))
-        return Absorbed(
-            blend, theta, lambda point: point.dual - weight.astype(theta.dtype) * point.x
-        )
+        if blend is None or (isinstance(blend, Separable) and not real):
+            return super().absorb(geometry, constraint, theta, rate)
+        return Absorbed(blend, theta, lambda point: point.dual - ridge * point.x)

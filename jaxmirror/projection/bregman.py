@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 
 from jaxmirror._core.arrays import PyTree, as_arrays, epsilon, widen
-from jaxmirror._core.checks import all_hold, is_traced
+from jaxmirror._core.checks import is_traced
 from jaxmirror._core.trees import with_leaves
 from jaxmirror._jax.compilation import jit
+from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.separable import Separable
 from jaxmirror.projection.region import Region, regions_of
 
@@ -43,22 +44,38 @@ def bregman_projection(y: PyTree, geometry: PyTree, constraint: PyTree = None) -
 def _checked_projection(region: Region, y: Array) -> Array:
     region.check_point(y)
     x = projection(region, y)
-    if not is_traced(x) and np.isnan(np.asarray(x)).any() and not jnp.isnan(y).any():
-        raise ValueError(
-            f"No point of {type(region.constraint).__name__} was found at a finite "
-            f"{type(region.geometry).__name__} divergence from the input. Check that the set is "
-            "not empty, and that the input's zeros and infinities, which cannot move, leave "
-            "room to meet it."
-        )
+    check_found(
+        x,
+        y,
+        f"No point of {type(region.constraint).__name__} was found at a finite "
+        f"{type(region.geometry).__name__} divergence from the input. Check that the set is "
+        "not empty, and that the input's zeros and infinities, which cannot move, leave "
+        "room to meet it.",
+    )
     return x
+
+
+def check_found(x: Array, given: Array, message: str) -> None:
+    """Raise `ValueError` if `x` is seen to hold a NaN that was not `given`."""
+    if not is_traced(x) and np.isnan(np.asarray(x)).any() and not jnp.isnan(given).any():
+        raise ValueError(message)
+
+
+def _in_domain(geometry: Geometry, y: Array) -> Array:
+    """Whether each slice that the geometry treats alone is in its domain."""
+    valid = jnp.asarray(True)
+    for holds, _ in geometry.domain_conditions(y):
+        axis = geometry.coupled_axes() if jnp.ndim(holds) == y.ndim else None
+        valid &= jnp.all(holds, axis, keepdims=axis is not None)
+    return valid
 
 
 def _from_primal(region: Region, y: Array) -> Array:
     wide = widen(y)
-    valid = all_hold(region.geometry.domain_conditions(wide))
     theta = region.geometry.mirror(wide)
     # Separable maps are NaN entry by entry, which leaves the other rows of a batch alone.
-    theta = theta if isinstance(region.geometry, Separable) else jnp.where(valid, theta, jnp.nan)
+    if not isinstance(region.geometry, Separable):
+        theta = jnp.where(_in_domain(region.geometry, wide), theta, jnp.nan)
     return region.project(theta).x.astype(y.dtype)
 
 

@@ -17,8 +17,8 @@ def _support(constraint: ConvexSet, geometry: Geometry, direction: Array) -> Arr
         return constraint.support(direction, geometry)
     spectrum, values = constraint.spectrum(), jnp.linalg.eigvalsh(direction)
     if spectrum is not None:
-        return spectrum.support(values, geometry.base)
-    domain = WHOLE_DOMAIN.support(values, geometry.base)
+        return spectrum.support(values, geometry.on_spectra())
+    domain = WHOLE_DOMAIN.support(values, geometry.on_spectra())
     return jnp.minimum(constraint.support(direction, geometry), domain)
 
 
@@ -26,7 +26,7 @@ def _is_exact(constraint: ConvexSet, geometry: Geometry) -> bool:
     if not isinstance(geometry, Spectral):
         return constraint.has_exact_gap(geometry)
     spectrum = constraint.spectrum()
-    return not isinstance(spectrum, Box | None) and spectrum.has_exact_gap(geometry.base)
+    return not isinstance(spectrum, Box | None) and spectrum.has_exact_gap(geometry.on_spectra())
 
 
 def certificate(region: Region, x: Array, gradient: Array) -> Array:

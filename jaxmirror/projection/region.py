@@ -15,9 +15,10 @@ from jaxmirror._core.trees import per_leaf
 from jaxmirror._jax.compilation import holds_private_code
 from jaxmirror.geometry._derived import flat
 from jaxmirror.geometry.base import Bounds, Geometry
-from jaxmirror.penalties.base import Absorbed, Penalty
+from jaxmirror.penalties.base import Absorbed, Left, Penalty
+from jaxmirror.projection.absorb import absorb
 from jaxmirror.projection.direct import direct_route
-from jaxmirror.projection.split import general_route
+from jaxmirror.projection.stacked import stacked_route
 from jaxmirror.sets.base import ConvexSet, Projected, Route
 from jaxmirror.sets.box import WHOLE_DOMAIN
 
@@ -77,28 +78,24 @@ class Region(eqx.Module):
 
     def route(self) -> Route:
         """The algorithm of the projection, without the penalty."""
-        return self._route(self.geometry, None)
+        return self._route(self.geometry, ())
 
-    def _route(self, geometry: Geometry, left: Any) -> Route:
+    def _route(self, geometry: Geometry, left: Left) -> Route:
         direct = None if left else direct_route(self.constraint, geometry)
-        return direct or general_route(self.constraint, geometry, *(left or ()))
+        return direct or stacked_route(self.constraint, geometry, left)
 
     def _absorbed(self, theta: Array, rate: Any) -> Absorbed:
         if self.penalty is None or rate is None:
             return Absorbed(self.geometry, theta)
-        return self.penalty.absorb(
-            self.geometry,
-            self.constraint,
-            theta,
-            against(rate, theta) if jnp.ndim(rate) else like(rate, theta),
-        )
+        rate = against(rate, theta) if jnp.ndim(rate) else like(rate, theta)
+        return absorb(self.penalty, self.geometry, self.constraint, theta, rate)
 
     def cold(self, x: Array) -> PyTree:
         """The `warm` that a run of projections starts with."""
 
         def start(region: Region, theta: Array) -> PyTree:
             region = tree_like(region, theta)
-            geometry, _, _, left = region._absorbed(theta, 1)
+            geometry, _, _, left, _ = region._absorbed(theta, 1)
             return region._route(geometry, left).cold(theta)
 
         if self.penalty is None and direct_route(self.constraint, self.geometry):
@@ -113,7 +110,7 @@ class Region(eqx.Module):
             point = Region(self.geometry, self.constraint).project(theta)
             return point._replace(warm=self.cold(theta) if warm is None else warm)
         region = tree_like(self, theta)
-        geometry, pulled, dual, left = region._absorbed(theta, rate)
+        geometry, pulled, dual, left, _ = region._absorbed(theta, rate)
         point = region._route(geometry, left).run(geometry, pulled, warm)
         valid = all_hold(region.conditions(theta)) & ~jnp.isinf(point.x)
         return Projected(jnp.where(valid, point.x, jnp.nan), dual(point), point.warm)
@@ -148,6 +145,6 @@ def regions_of(
         key = id(h), id(K), id(psi), jnp.shape(x), getattr(x, "dtype", type(x))
         if key not in made:
             form = jax.ShapeDtypeStruct(jnp.shape(x), working_dtype(jnp.result_type(x, 1.0)))
-            made[key] = Region(h.staged(form), K.staged(form), psi)
+            made[key] = Region(h.staged(form), K.staged(form), psi and psi.staged(form))
         regions.append(made[key])
     return regions

@@ -10,16 +10,17 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from jaxmirror._core.arrays import PyTree, like, tree_against
+from jaxmirror._core.arrays import PyTree, tree_against
 from jaxmirror.geometry._derived import quadratic_extension
 from jaxmirror.geometry.base import Bounds, Geometry
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.geometry.separable import Separable
 from jaxmirror.geometry.spectral import Spectral
 from jaxmirror.numerics.implicit import with_tangent
-from jaxmirror.numerics.multipliers import Problem, Solved, solve_multipliers, with_derivatives
+from jaxmirror.numerics.multipliers import Problem, Solved, solve_multipliers
 from jaxmirror.numerics.spectral import hermitian
 from jaxmirror.numerics.vectors import as_vector, largest
+from jaxmirror.penalties.base import Left, Penalty
 from jaxmirror.projection.direct import direct_route
 from jaxmirror.sets.base import Algorithm, ConvexSet, Projected, Route
 from jaxmirror.sets.blocks import Block, EntrywiseProx, Prox, as_array, form_of
@@ -75,12 +76,27 @@ class Split(Problem):
         """Multipliers of zero."""
         return jnp.zeros(sum(self.counts), jnp.finfo(self.form.dtype).dtype)
 
+    def _with_zeros(self, best: Array, x: Array, image: Array) -> Array:
+        """`best`, with the zeros that the geometry's shrinking, or any block's prox, has made."""
+        proxes = [z for block, z in self.parts(image) if isinstance(block, Prox)]
+        zeros = [as_array(z, self.form) == 0 for z in proxes]
+        if self.geometry.is_elastic() and self.geometry.coupled_axes() != ():
+            zeros.append(x == 0)
+        if zeros and isinstance(self.geometry, Separable):
+            # Where the slope at zero is infinite, an entry is only too small for the prox to see.
+            reachable = jnp.isfinite(self.geometry.mirror(jnp.zeros_like(x)))
+            zeros = [zero & reachable for zero in zeros]
+        for zero in zeros:
+            best = jnp.where(zero, 0, best)
+        return best
+
     def finish(self, solved: Solved, bounds: Bounds) -> Projected:
         """The projection that `solved` stands for, exactly within `bounds`."""
         x, dual, _ = self.project(solved.eta)
         # The prox of bounds and of a penalty has their exact values, zeros among them.
         block, image = self.parts(solved.image)[0]
         best = as_array(image if isinstance(block, EntrywiseProx) else solved.x, self.form)
+        best = self._with_zeros(best, x, solved.image)
         best = hermitian(best) if isinstance(self.geometry, Spectral) else best
         best = lax.stop_gradient(_clipped(best, bounds))
         if not isinstance(self.geometry, Separable | Spectral):
@@ -92,7 +108,7 @@ class Split(Problem):
         return Projected(with_tangent(best, x) * poison, dual * poison, warm)
 
 
-def _entrywise_prox(bounds: Bounds, penalty: Any, rate: Any, w: Array, tau: Array) -> Array:
+def _prox_within(bounds: Bounds, penalty: Penalty | None, rate: Any, w: Array, tau: Array) -> Array:
     return _clipped(w if penalty is None else penalty.prox(w, tau * rate), bounds)
 
 
@@ -104,10 +120,26 @@ def _clipped(w: Array, bounds: Bounds) -> Array:
     return w
 
 
-def split(
-    constraint: ConvexSet, geometry: Geometry, x: Array, penalty: Any = None, rate: Any = None
-) -> Split:
-    """The prox of `rate` times an entrywise `penalty` over `constraint`, for arrays like `x`."""
+def _prox_block(
+    x: Array, bounds: Bounds, penalty: Penalty | None = None, rate: Any = None
+) -> Block:
+    entrywise = not jnp.iscomplexobj(x) and (penalty is None or penalty.coupled_axes() == ())
+    kind = EntrywiseProx if entrywise else Prox
+    return kind(Partial(_prox_within, bounds, penalty, rate), form_of(x))
+
+
+def _prox_blocks(bounds: Bounds, left: Left, x: Array) -> list[Block]:
+    """A block for the bounds, and one for each penalty. An entrywise one shares the bounds'."""
+    terms = sorted(left, key=lambda term: term[0].coupled_axes() != ())
+    if terms and terms[0][0].coupled_axes() == ():
+        first = [_prox_block(x, bounds, *terms.pop(0))]
+    else:
+        first = [_prox_block(x, bounds)] if jax.tree.leaves(bounds) else []
+    return first + [_prox_block(x, (None, None), *term) for term in terms]
+
+
+def split(constraint: ConvexSet, geometry: Geometry, x: Array, left: Left = ()) -> Split:
+    """The prox of the penalties `left` over `constraint`, for arrays like `x`."""
     members, bounds = constraint.members(), constraint.own_bounds()
     core: ConvexSet = WHOLE_DOMAIN
     if direct_route(Box(0.0, None), geometry):
@@ -115,10 +147,7 @@ def split(
     elif isinstance(geometry, Spectral):
         core = next((m for m in members if m.spectrum() and direct_route(m, geometry)), core)
     blocks = [block for member in members if member is not core for block in member.blocks(x)]
-    if penalty is not None or jax.tree.leaves(bounds) or not blocks:
-        kind = Prox if jnp.iscomplexobj(x) else EntrywiseProx
-        rate = None if rate is None else like(rate, x)
-        blocks.insert(0, kind(Partial(_entrywise_prox, bounds, penalty, rate), form_of(x)))
+    blocks = _prox_blocks(bounds, left, x) + blocks or [_prox_block(x, bounds)]
     images = jax.eval_shape(lambda x: [block.apply(as_vector(x)[0]) for block in blocks], x)
     return Split(geometry, core, blocks, form_of(x), tuple(image.size for image in images))
 
@@ -134,27 +163,16 @@ def _reconciled(constraint: ConvexSet, x: Array) -> Array:
     return with_tangent(constraint.nearest(jnp.where(x == lower, x - largest(x), x)), x)
 
 
-def general_route(
-    constraint: ConvexSet, geometry: Geometry, penalty: Any = None, rate: Any = None
-) -> Route:
+def general_route(constraint: ConvexSet, geometry: Geometry, left: Left = ()) -> Route:
     """The route that serves any set in any geometry."""
-    own = constraint.dual_solver(geometry) if penalty is None else None
-
-    def run_own(geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
-        assert own is not None
-        problem, (solved, warm) = split(constraint, geometry, theta), own.run(theta, warm)
-        point = problem.finish(with_derivatives(problem, theta.ravel(), solved), (None, None))
-        return point._replace(warm=warm)
 
     def run(geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
-        problem = split(constraint, geometry, theta, penalty, rate)
+        problem = split(constraint, geometry, theta, left)
         start = problem.cold() if warm is None else warm
         solved = solve_multipliers(problem, as_vector(theta)[0], start)
         point = problem.finish(solved, constraint.bounds(geometry))
-        if penalty is None and not isinstance(geometry, Spectral) and problem.core is WHOLE_DOMAIN:
+        if not left and not isinstance(geometry, Spectral) and problem.core is WHOLE_DOMAIN:
             return point._replace(x=_reconciled(constraint, point.x))
         return point
 
-    if own is not None:
-        return Route(Algorithm.ITERATIVE, run_own, own.cold)
-    return Route(Algorithm.ITERATIVE, run, lambda x: split(constraint, geometry, x, penalty).cold())
+    return Route(Algorithm.ITERATIVE, run, lambda x: split(constraint, geometry, x, left).cold())

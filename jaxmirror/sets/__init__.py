@@ -1,12 +1,13 @@
 """Convex sets and their Bregman projections, one family a file."""
 
-from jaxmirror.sets.balls import L1Ball, L2Ball, NuclearBall
+from jaxmirror.sets.balls import L1Ball, L2Ball
 from jaxmirror.sets.base import ConvexSet
 from jaxmirror.sets.box import Box, NonNegative
 from jaxmirror.sets.custom import from_projection
 from jaxmirror.sets.hermitian import Fantope, PSDCone, Spectraplex
 from jaxmirror.sets.intersection import Intersection
 from jaxmirror.sets.linear import Halfspace, Hyperplane, Polyhedron
+from jaxmirror.sets.matrix_balls import NuclearBall, SpectralBall
 from jaxmirror.sets.simplex import Simplex
 from jaxmirror.sets.transport import Birkhoff, Transport
 
@@ -25,6 +26,7 @@ __all__ = [
     "PSDCone",
     "Polyhedron",
     "Simplex",
+    "SpectralBall",
     "Spectraplex",
     "Transport",
     "from_projection",

@@ -1,4 +1,4 @@
-"""Balls about the origin, in the L1, the L2 and the nuclear norm of the whole array."""
+"""Balls about the origin, in the L1 and the L2 norm of the whole array or of each slice."""
 
 import abc
 from collections.abc import Iterator
@@ -7,62 +7,84 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxmirror._core.arrays import PyTree, as_number, like, tree_against, widen
-from jaxmirror._core.checks import Condition, check_broadcast
-from jaxmirror._jax.products import matmul
+from jaxmirror._core.arrays import Axis, PyTree, as_number, tree_against, widen
+from jaxmirror._core.checks import Condition
 from jaxmirror.geometry._derived import nearest_to_zero
+from jaxmirror.geometry._part import AlongAxis
 from jaxmirror.geometry.base import Geometry, filled
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.geometry.separable import Separable
 from jaxmirror.geometry.spectral import Spectral
-from jaxmirror.numerics.implicit import with_tangent
-from jaxmirror.numerics.spectral import adjoint
+from jaxmirror.numerics.norms import cap_slices, lengths
+from jaxmirror.numerics.slices import among, as_axis, axes_of
 from jaxmirror.numerics.threshold import positive_parts
-from jaxmirror.numerics.vectors import finite_part, largest, length, or_one
+from jaxmirror.numerics.vectors import largest, or_one
 from jaxmirror.sets.base import Algorithm, ConvexSet, Projected, Route
 from jaxmirror.sets.entrywise import Slice, project_below_slice
-from jaxmirror.sets.spectrum import route_on_spectrum
 
 
-class _Ball(ConvexSet):
+class Ball(AlongAxis, ConvexSet):
+    """The arrays in which each slice has a norm of at most `radius`."""
+
     radius: Any = eqx.field(converter=as_number, default=1.0)
 
     @abc.abstractmethod
-    def norm(self, x: Array) -> Array:
-        """The ball's norm."""
+    def norms(self, x: Array) -> Array:
+        """The norm of each slice, with the axes kept."""
 
     @abc.abstractmethod
-    def dual_norm(self, x: Array) -> Array:
-        """The norm that is dual to the ball's."""
+    def dual_norms(self, x: Array) -> Array:
+        """The same for the norm that is dual to the ball's."""
+
+    def radii(self, x: Array) -> Array:
+        """`radius`, shaped to broadcast against the `norms` of `x`."""
+        return self.shaped(self.radius, x)
 
     def conditions(self) -> Iterator[Condition]:
-        name = type(self).__name__
-        check_broadcast(f"{name}.radius", self.radius, ())
         yield (
             (self.radius >= 0) & (self.radius < np.inf),
-            f"{name} is empty or unbounded: its radius is negative or not finite. Change it.",
+            f"{type(self).__name__} is empty or unbounded: its radius is negative or not finite. "
+            "Change it.",
         )
 
     def holds(self, x: Array, tol: float) -> Array:
-        return self.norm(widen(x)) <= like(self.radius, widen(x)) * (1 + tol)
+        return jnp.all(self.norms(widen(x)) <= self.radii(widen(x)) * (1 + tol))
 
     def support(self, direction: Array, geometry: Geometry) -> Array:
-        return like(self.radius, direction) * self.dual_norm(direction)
+        return jnp.sum(self.radii(direction) * self.dual_norms(direction))
 
     def has_exact_gap(self, geometry: Geometry) -> bool:
         return not isinstance(geometry, Spectral) and all(b is None for b in geometry.bounds())
 
 
-class L1Ball(_Ball):
-    """Σ|x| ≤ radius."""
+class _EntrywiseBall(Ball):
+    axis: Axis = eqx.field(converter=as_axis, default=None, static=True)
 
-    def norm(self, x: Array) -> Array:
-        return jnp.sum(jnp.abs(x))
+    def coupled_axes(self) -> Axis:
+        return self.axis
 
-    def dual_norm(self, x: Array) -> Array:
-        return largest(x)
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        if self.axis is None and np.size(self.radius) > 1:
+            raise ValueError(
+                f"{type(self).__name__} has several radii, but is one ball for the whole array. "
+                "Pass axis= for a ball for each slice, or use jax.vmap for a batch."
+            )
+        self.check_slices(shape)
+
+
+class L1Ball(_EntrywiseBall):
+    """Σ|x| ≤ radius, for the whole array or for each slice along `axis`.
+
+    `radius` is a scalar, or broadcasts against the sums along `axis`.
+    """
+
+    def norms(self, x: Array) -> Array:
+        return jnp.sum(jnp.abs(x), self.axis, keepdims=True)
+
+    def dual_norms(self, x: Array) -> Array:
+        return largest(x, self.axis, keepdims=True)
 
     def route(self, geometry: Geometry) -> Route | None:
         if type(geometry) is Euclidean:
@@ -70,12 +92,14 @@ class L1Ball(_Ball):
         return Route(Algorithm.SCALAR_ROOT, self._root) if isinstance(geometry, Separable) else None
 
     def _threshold(self, geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
-        sizes, radius = jnp.abs(theta).ravel(), like(self.radius, theta)
-        kept = positive_parts(sizes, radius, (0,)).reshape(theta.shape).astype(theta.dtype)
-        direction = jnp.sign(theta)
-        if jnp.iscomplexobj(theta):  # sign has no derivative
-            direction = theta / jnp.abs(or_one(theta)).astype(theta.dtype)
-        x = jnp.where(jnp.sum(sizes) <= radius, theta, direction * kept)
+        y, radius = theta, self.radii(theta)
+        if self.axis is None:  # one long row is searched in blocks
+            y, radius = y.ravel(), radius.reshape(())
+        axes, sizes, direction = axes_of(self.axis, y.ndim), jnp.abs(y), jnp.sign(y)
+        if jnp.iscomplexobj(y):  # sign has no derivative
+            direction = y / jnp.abs(or_one(y)).astype(y.dtype)
+        kept = direction * positive_parts(sizes, radius, axes).astype(y.dtype)
+        x = jnp.where(jnp.sum(sizes, axes, keepdims=True) <= radius, y, kept).reshape(theta.shape)
         return Projected(x, x)
 
     def _root(self, geometry: Separable, theta: Array, warm: PyTree) -> Projected:
@@ -84,68 +108,38 @@ class L1Ball(_Ball):
         kink = nearest_to_zero(geometry, theta)
         up = (lower >= 0) | ((upper > 0) & (theta >= geometry.mirror(kink)))
         bounds = jnp.where(up, kink, lower), jnp.where(up, upper, kink)
-        signs, radius = jnp.where(up, 1, -1).astype(theta.dtype), like(self.radius, theta)
-        x, dual, _ = project_below_slice(Slice(geometry, signs, radius, bounds), theta)
+        signs, radius = jnp.where(up, 1, -1).astype(theta.dtype), self.radii(theta)
+        x, dual, _ = project_below_slice(Slice(geometry, signs, radius, bounds), theta, self.axis)
         # A ball that only touches the domain leaves one point, whose multiplier may be infinite.
-        single = (jnp.sum(jnp.abs(jnp.zeros_like(x) + kink)) == radius) & ~jnp.isnan(theta)
+        single = (self.norms(jnp.zeros_like(x) + kink) == radius) & ~jnp.isnan(theta)
         return Projected(jnp.where(single, kink, x), jnp.where(single, geometry.mirror(kink), dual))
 
 
-class L2Ball(_Ball):
-    """‖x‖₂ ≤ radius. For a matrix that is the Frobenius norm."""
+class L2Ball(_EntrywiseBall):
+    """‖x‖₂ ≤ radius, for the whole array or for each slice along `axis`.
 
-    def norm(self, x: Array) -> Array:
-        return length(x)
+    `radius` is a scalar, or broadcasts against the norms along `axis`.
+    """
 
-    dual_norm = norm
+    def norms(self, x: Array) -> Array:
+        return lengths(x, self.axis)
 
-    def spectrum(self) -> ConvexSet:
-        return self
+    dual_norms = norms
+
+    def spectrum(self) -> ConvexSet | None:
+        return self if self.axis is None and not np.ndim(self.radius) else None
+
+    def only_rescales(self, axis: Axis) -> bool:
+        # On the whole array, stored states hold the multipliers of every entrywise term.
+        return among(axis, self.axis) and (axis, self.axis) != ((), None)
 
     def route(self, geometry: Geometry) -> Route | None:
-        return Route(Algorithm.CLOSED_FORM, self._rescale) if type(geometry) is Euclidean else None
+        elastic = geometry.is_elastic() and self.only_rescales(geometry.coupled_axes())
+        closed = elastic or type(geometry) is Euclidean
+        return Route(Algorithm.CLOSED_FORM, self._rescale) if closed else None
 
     def _rescale(self, geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
-        norm, radius = length(theta), like(self.radius, theta)
-        inside = norm <= radius
-        x = theta * jnp.where(inside, 1, radius / jnp.where(inside, 1, norm)).astype(theta.dtype)
-        return Projected(x, x)
-
-
-class NuclearBall(_Ball):
-    """The singular values of a matrix add up to at most radius."""
-
-    def check_shape(self, shape: tuple[int, ...]) -> None:
-        if len(shape) != 2 or 0 in shape:
-            raise ValueError(
-                f"NuclearBall needs a matrix, but the shape is {shape}. For a vector, use L1Ball; "
-                "for a stack of matrices, jax.vmap."
-            )
-
-    def norm(self, x: Array) -> Array:
-        return jnp.sum(jnp.linalg.svdvals(finite_part(x))) + 0 * largest(x)
-
-    def dual_norm(self, x: Array) -> Array:
-        return jnp.linalg.svdvals(finite_part(x))[0] + 0 * largest(x)
-
-    def spectrum(self) -> ConvexSet:
-        return L1Ball(self.radius)
-
-    def route(self, geometry: Geometry) -> Route | None:
-        return Route(Algorithm.SCALAR_ROOT, self._shrink) if type(geometry) is Euclidean else None
-
-    def _shrink(self, geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
-        fixed, radius = lax.stop_gradient((theta, like(self.radius, theta)))
-        # LAPACK's SVD may never return from an infinity.
-        left, values, right = jnp.linalg.svd(finite_part(fixed), full_matrices=False)
-        kept = positive_parts(values, radius, (0,)) + 0 * largest(fixed)
-        inside = (jnp.sum(values) <= radius) & jnp.isfinite(kept[0])
-        x = jnp.where(inside, fixed, matmul(left * kept[None].astype(left.dtype), right))
-        # The eigenvalues of [[0, θ], [θᴴ, 0]] are ± the singular values. Its projection holds x,
-        # and has derivatives at ties.
-        rows, cols = theta.shape
-        upper = jnp.pad(theta, ((0, cols), (rows, 0)))
-        route = route_on_spectrum(L1Ball(2 * self.radius), geometry)
-        assert route is not None
-        x = with_tangent(x, route.run(geometry, upper + adjoint(upper), None).x[:rows, rows:])
-        return Projected(x, x)
+        free = geometry.inverse_mirror(theta)
+        x = cap_slices(free, self.radii(theta), self.axis)
+        # Scaling a point keeps the subgradients of a seminorm.
+        return Projected(x, x if type(geometry) is Euclidean else x + (theta - free))

@@ -10,6 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxmirror._core.arrays import (
+    Axis,
     PyTree,
     as_inexact,
     epsilon,
@@ -19,10 +20,10 @@ from jaxmirror._core.arrays import (
     usual_promotion,
     widen,
 )
-from jaxmirror._core.checks import Checked, Condition, namespace
+from jaxmirror._core.checks import Condition, namespace
+from jaxmirror.geometry._part import Part
 from jaxmirror.geometry.base import Bounds, Geometry, filled
 from jaxmirror.geometry.euclidean import Euclidean
-from jaxmirror.numerics.multipliers import Solved
 from jaxmirror.sets.blocks import Block, Prox, form_of
 
 _TIGHTENINGS = 2  # passes in which rows bound the entries
@@ -56,18 +57,7 @@ class Route(NamedTuple):
     cold: Callable[[Array], PyTree] = lambda x: None
 
 
-class DualSolver(NamedTuple):
-    """A set's own algorithm for the multipliers of its `blocks`.
-
-    `run(theta, warm)` gives them, and the next `warm`. It need not be differentiable, since the
-    general projection supplies the derivatives. `cold` is as in `Route`.
-    """
-
-    run: Callable[[Array, PyTree], tuple[Solved, PyTree]]
-    cold: Callable[[Array], PyTree]
-
-
-class ConvexSet(Checked):
+class ConvexSet(Part):
     """A closed convex set. The feasible region is its intersection with a geometry's domain."""
 
     def contains(self, x: Any, tol: float | None = None) -> Array:
@@ -83,10 +73,6 @@ class ConvexSet(Checked):
 
     def route(self, geometry: Geometry) -> Route | None:
         """The set's own algorithm in `geometry`, if it has one. Reads static structure alone."""
-        return None
-
-    def dual_solver(self, geometry: Geometry) -> DualSolver | None:
-        """A faster way to the general projection's multipliers in `geometry`, if it has one."""
         return None
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
@@ -109,8 +95,33 @@ class ConvexSet(Checked):
         return (self,)
 
     def spectrum(self) -> "ConvexSet | None":
-        """The set of spectra that decides if a Hermitian matrix is in this one, if there is one."""
+        """The set of spectra that decides if a Hermitian matrix is in this one, if there is one.
+
+        For a stack of matrices it holds a stack of spectra, along the last axis.
+        """
         return None
+
+    # What static structure shows. Each lets some penalty keep a closed form.
+
+    def is_everything(self) -> bool:
+        """Whether the set is no constraint at all."""
+        return False
+
+    def is_orthant(self) -> bool:
+        """Whether the set constrains nothing but signs."""
+        return self.is_everything()
+
+    def is_semidefinite(self) -> bool:
+        """Whether the set holds only positive semidefinite matrices."""
+        return False
+
+    def is_unitarily_invariant(self) -> bool:
+        """Whether the set is a condition on the singular values of each matrix alone."""
+        return self.is_everything()
+
+    def only_rescales(self, axis: Axis) -> bool:
+        """Whether the Euclidean projection multiplies each slice along `axis` by one factor."""
+        return self.is_everything()
 
     def nearest(self, y: Array, tau: Any = None) -> Array:
         """The Euclidean projection by the set's own route: its indicator's prox, for any `tau`."""

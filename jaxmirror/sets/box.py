@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import PyTree, as_number, times, tree_against
+from jaxmirror._core.arrays import Axis, PyTree, as_number, times, tree_against
 from jaxmirror._core.checks import Condition, check_broadcast
 from jaxmirror.geometry.base import Bounds, Geometry, filled
 from jaxmirror.geometry.separable import Separable
@@ -60,8 +60,14 @@ class Box(Bounded):
     lower: Any = eqx.field(converter=as_number)
     upper: Any = eqx.field(converter=as_number)
 
+    def coupled_axes(self) -> Axis:
+        return ()
+
+    def is_everything(self) -> bool:
+        return self.lower is None and self.upper is None
+
     def route(self, geometry: Geometry) -> Route | None:
-        if isinstance(geometry, Separable) or (self.lower is None and self.upper is None):
+        if isinstance(geometry, Separable) or self.is_everything():
             return Route(Algorithm.CLOSED_FORM, self._clip)
         return None
 
@@ -70,7 +76,7 @@ class Box(Bounded):
         return clip(geometry, theta, bounds)
 
     def spectrum(self) -> ConvexSet | None:
-        return self if self.lower is None and self.upper is None else None
+        return self if self.is_everything() else None
 
     def blocks(self, x: Array) -> list[Block]:
         return []
@@ -90,6 +96,21 @@ class NonNegative(Box):
 
     def __init__(self) -> None:
         self.lower, self.upper = 0.0, None
+
+    def is_orthant(self) -> bool:
+        return True
+
+    def route(self, geometry: Geometry) -> Route | None:
+        own = super().route(geometry)
+        return (
+            Route(Algorithm.CLOSED_FORM, self._keep_signs)
+            if not own and geometry.is_elastic()
+            else own
+        )
+
+    def _keep_signs(self, geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
+        dual = jnp.where(theta <= 0, 0, theta)  # shrinking changes no sign
+        return Projected(geometry.inverse_mirror(dual), dual)
 
 
 WHOLE_DOMAIN = Box(None, None)

@@ -131,14 +131,14 @@ def project_on_slice(piece: Slice, theta: Array, start: Array, axis: Axis) -> Pr
     return Projected(with_tangent(polished, x) * poison, dual * poison)
 
 
-def project_below_slice(piece: Slice, theta: Array) -> Projected:
+def project_below_slice(piece: Slice, theta: Array, axis: Axis = None) -> Projected:
     """The projection on the points within bounds whose sum of `normal * x` is at most `target`."""
     free = clip(piece.geometry, theta, piece.bounds)
-    level = lax.stop_gradient(jnp.sum(times(piece.normal, free.x)))
+    level = lax.stop_gradient(jnp.sum(times(piece.normal, free.x), axis, keepdims=True))
     inside = level <= piece.target
     # From inside, the search is given an equation that it already meets.
     piece = piece._replace(target=jnp.where(inside, level, piece.target))
-    tight = project_on_slice(piece, theta, jnp.zeros((1,) * theta.ndim, theta.dtype), None)
+    tight = project_on_slice(piece, theta, jnp.zeros_like(level), axis)
     # Where it is not used, the free point may have overflowed, and its derivative too.
     free = clip(piece.geometry, jnp.where(inside, theta, tight.dual), piece.bounds)
     return Projected(jnp.where(inside, free.x, tight.x), jnp.where(inside, free.dual, tight.dual))

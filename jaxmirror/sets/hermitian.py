@@ -1,4 +1,4 @@
-"""Symmetric or Hermitian matrices whose eigenvalues lie in a set."""
+"""Symmetric or Hermitian matrices whose eigenvalues lie in a set, alone or in a stack."""
 
 import abc
 from collections.abc import Iterator
@@ -10,10 +10,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmirror._core.arrays import as_number, tree_like, widen
-from jaxmirror._core.checks import Condition, check_broadcast
+from jaxmirror._core.checks import Condition
+from jaxmirror.geometry._part import OnMatrices
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.geometry.spectral import Spectral
+from jaxmirror.numerics.slices import MATRIX
 from jaxmirror.numerics.spectral import adjoint, check_square
 from jaxmirror.numerics.vectors import largest
 from jaxmirror.sets.base import ConvexSet, Route
@@ -22,19 +24,23 @@ from jaxmirror.sets.simplex import Simplex
 from jaxmirror.sets.spectrum import route_on_spectrum
 
 
-class _Hermitian(ConvexSet):
+class _Hermitian(OnMatrices, ConvexSet):
     @abc.abstractmethod
     def spectrum(self) -> ConvexSet: ...
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         check_square(type(self).__name__, shape)
+        self.check_slices(shape)
+
+    def is_semidefinite(self) -> bool:
+        return True
 
     def holds(self, x: Array, tol: float) -> Array:
         x = widen(x)
         values = jnp.linalg.eigvalsh(x)
         nearest = tree_like(self.spectrum(), values).nearest(values)
-        error = jnp.maximum(largest(nearest - values), largest(x - adjoint(x)))
-        return error <= tol * largest(values)
+        error = jnp.maximum(largest(nearest - values, -1), largest(x - adjoint(x), MATRIX))
+        return jnp.all(error <= tol * largest(values, -1))
 
     def route(self, geometry: Geometry) -> Route | None:
         return route_on_spectrum(self.spectrum(), geometry)
@@ -44,7 +50,7 @@ class _Hermitian(ConvexSet):
 
 
 class PSDCone(_Hermitian):
-    """X ⪰ 0."""
+    """X ⪰ 0, for each matrix of a stack."""
 
     def spectrum(self) -> ConvexSet:
         return NonNegative()
@@ -53,7 +59,7 @@ class PSDCone(_Hermitian):
 class _FixedTrace(_Hermitian):
     def region_conditions(self, geometry: Geometry, x: Any) -> Iterator[Condition]:
         base = geometry.base if isinstance(geometry, Spectral) else Euclidean()
-        spectrum = jax.ShapeDtypeStruct(x.shape[:1], x.dtype)
+        spectrum = jax.ShapeDtypeStruct(x.shape[:-1], x.dtype)
         for holds, _ in self.spectrum().region_conditions(base, spectrum):
             yield (
                 holds,
@@ -66,12 +72,14 @@ class _FixedTrace(_Hermitian):
 
 
 class Spectraplex(_FixedTrace):
-    """X ⪰ 0 with the given trace: at trace 1, the density matrices."""
+    """X ⪰ 0 with the given trace: at trace 1, the density matrices.
+
+    For a stack of matrices, `trace` is a scalar or one for each.
+    """
 
     trace: Any = eqx.field(converter=as_number, default=1.0)
 
     def conditions(self) -> Iterator[Condition]:
-        check_broadcast("Spectraplex.trace", self.trace, ())
         yield (
             (self.trace >= 0) & (self.trace < jnp.inf),
             "Spectraplex is empty: its trace is negative or not finite. Pass trace >= 0.",
@@ -82,12 +90,14 @@ class Spectraplex(_FixedTrace):
 
 
 class Fantope(_FixedTrace):
-    """0 ⪯ X ⪯ I with trace `rank`: the convex hull of the projectors of that rank."""
+    """0 ⪯ X ⪯ I with trace `rank`: the convex hull of the projectors of that rank.
+
+    For a stack of matrices, `rank` is a scalar or one for each.
+    """
 
     rank: Any = eqx.field(converter=as_number)
 
     def conditions(self) -> Iterator[Condition]:
-        check_broadcast("Fantope.rank", self.rank, ())
         yield self.rank >= 0, "Fantope is empty: its rank is negative or NaN. Pass rank >= 0."
 
     def spectrum(self) -> ConvexSet:

@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmirror._core.arrays import Axis
 from jaxmirror._core.checks import Condition
 from jaxmirror.geometry.base import Bounds, Geometry, filled
+from jaxmirror.numerics.slices import Cut, joined
 from jaxmirror.sets.base import ConvexSet, overlap
 from jaxmirror.sets.blocks import Block
 
@@ -31,6 +33,12 @@ class Intersection(ConvexSet):
 
     def staged(self, x: Any) -> "Intersection":
         return Intersection(*(member.staged(x) for member in self.sets))
+
+    def coupled_axes(self) -> Axis:
+        return joined(*(member.coupled_axes() for member in self.sets))
+
+    def sliced(self, cut: Cut) -> Self:
+        return type(self)(*(member.sliced(cut) for member in self.sets))
 
     def conditions(self) -> Iterator[Condition]:
         for member in self.sets:

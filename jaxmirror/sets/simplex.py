@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from jaxmirror._core.arrays import (
     Axis,
@@ -20,13 +19,15 @@ from jaxmirror._core.arrays import (
     widen,
     working_dtype,
 )
-from jaxmirror._core.checks import Condition, check_broadcast, namespace
+from jaxmirror._core.checks import Condition, namespace
 from jaxmirror.geometry._local import Local
 from jaxmirror.geometry.base import Bounds, Geometry
 from jaxmirror.geometry.entropy import Entropy
 from jaxmirror.geometry.euclidean import Euclidean
 from jaxmirror.geometry.separable import Separable
+from jaxmirror.geometry.tsallis import WholePower
 from jaxmirror.numerics.knapsack import marginal_price
+from jaxmirror.numerics.slices import Cut, as_axis, axes_of, check_axis, check_per_slice, per_slice
 from jaxmirror.numerics.special import log
 from jaxmirror.numerics.threshold import positive_parts, threshold
 from jaxmirror.sets.base import Algorithm, Projected, Route
@@ -50,7 +51,7 @@ class Simplex(Bounded):
     def __init__(self, total: Any = 1.0, lower: Any = 0.0, upper: Any = None, axis: Axis = -1):
         if lower is None:
             raise ValueError("Simplex needs a finite lower bound. For none, use Hyperplane.")
-        self.total, self.upper, self.axis = as_number(total), as_number(upper), axis
+        self.total, self.upper, self.axis = as_number(total), as_number(upper), as_axis(axis)
         # A floor of plain zero is stored as None, which picks the faster algorithms.
         lower = as_number(lower)
         self.lower = None if isinstance(lower, float) and lower == 0 else lower
@@ -68,36 +69,30 @@ class Simplex(Bounded):
 
     def axes(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The axes that are summed over, counted from zero."""
-        axis = tuple(range(len(shape))) if self.axis is None else self.axis
-        return normalize_axis_tuple(axis, len(shape))
+        return axes_of(self.axis, len(shape))
+
+    def coupled_axes(self) -> Axis:
+        return self.axis
+
+    def sliced(self, cut: Cut) -> Self:
+        lower = 0.0 if self.lower is None else cut.entries(self.lower)
+        total = cut.per_slice(self.total, self.axis)
+        return type(self)(total, lower, cut.entries(self.upper), self.axis)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         super().check_shape(shape)
-        given = np.atleast_1d(() if self.axis is None else self.axis)
-        if np.any((given < -len(shape)) | (given >= len(shape))):
-            raise ValueError(
-                f"Simplex(axis={self.axis}) does not fit an array of shape {shape}. Choose an axis "
-                "that it has. Each leaf of a pytree is a simplex of its own: to make one of "
-                "several scalars, put them in one array."
-            )
-        axes = self.axes(shape)
-        if any(shape[axis] == 0 for axis in axes):
+        advice = (
+            " Each leaf of a pytree is a simplex of its own: to make one of several scalars, put "
+            "them in one array."
+        )
+        check_axis("Simplex", self.axis, shape, advice)
+        if any(shape[axis] == 0 for axis in self.axes(shape)):
             raise ValueError(f"A simplex needs at least one entry, but the shape is {shape}.")
-        kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-        sums = tuple(size for axis, size in enumerate(shape) if axis not in axes)
-        check_broadcast("Simplex.total", self.total, kept if self._has_all_axes(shape) else sums)
-
-    def _has_all_axes(self, shape: tuple[int, ...]) -> bool:
-        return np.ndim(self.total) == len(shape)
+        check_per_slice("Simplex.total", self.total, shape, self.axis)
 
     def totals(self, shape: tuple[int, ...]) -> Any:
         """`total`, shaped to broadcast against sums that keep their axes."""
-        if np.ndim(self.total) == 0 or self._has_all_axes(shape):
-            return self.total
-        axes = self.axes(shape)
-        padding = (1,) * (len(shape) - len(axes) - np.ndim(self.total))
-        total = self.total.reshape(padding + self.total.shape)
-        return namespace(total).expand_dims(total, axes)
+        return per_slice(self.total, len(shape), self.axis)
 
     def _sum(self, entries: Any, shape: tuple[int, ...]) -> Any:
         axes = self.axes(shape)
@@ -140,6 +135,8 @@ class Simplex(Bounded):
             return Route(Algorithm.CLOSED_FORM, self._softmax)
         if plain and type(geometry) is Euclidean:
             return Route(Algorithm.SCALAR_ROOT, self._threshold)
+        if plain and type(geometry) is WholePower:
+            return Route(Algorithm.SCALAR_ROOT, self._entmax)
         if plain and type(geometry) is Local:
             return Route(Algorithm.SCALAR_ROOT, self._local)
         if isinstance(geometry, Separable):
@@ -159,6 +156,12 @@ class Simplex(Bounded):
     def _threshold(self, geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
         x = positive_parts(theta, like(self.totals(theta.shape), theta), self.axes(theta.shape))
         return Projected(x, x)
+
+    def _entmax(self, geometry: WholePower, theta: Array, warm: PyTree) -> Projected:
+        power, unit = geometry.power, geometry.power + 1
+        total = like(self.totals(theta.shape), theta) * unit**power
+        above = positive_parts(theta, total, self.axes(theta.shape), power)
+        return Projected((above / unit) ** power, above - unit)
 
     def _local(self, geometry: Local, theta: Array, warm: PyTree) -> Projected:
         """The solver's step: its multiplier is near zero, and the sum is convex in it."""

@@ -27,7 +27,7 @@ def route_on_spectrum(spectrum: ConvexSet, geometry: Geometry) -> Route | None:
     """The route to the Hermitian matrices whose eigenvalues are in `spectrum`."""
 
     def base_of(geometry: Any) -> Geometry:
-        return geometry.base if isinstance(geometry, Spectral) else geometry
+        return geometry.on_spectra() if isinstance(geometry, Spectral) else geometry
 
     def run(geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
         matrices = map_spectrum(_project, (spectrum, base_of(geometry)), theta)

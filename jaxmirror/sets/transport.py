@@ -1,80 +1,105 @@
-"""Non-negative matrices with given row and column sums."""
+"""Non-negative matrices with given row and column sums, alone or in a stack."""
 
 import abc
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxmirror._core.arrays import PyTree, as_number, like, times, widen
-from jaxmirror._core.checks import Condition, namespace
+from jaxmirror._core.arrays import Axis, PyTree, as_number, like, times, usual_promotion, widen
+from jaxmirror._core.checks import Condition, check_broadcast, namespace
 from jaxmirror.geometry.base import Bounds, Geometry
 from jaxmirror.geometry.entropy import Entropy
-from jaxmirror.numerics.multipliers import Solved
-from jaxmirror.numerics.sinkhorn import scale_to_marginals
+from jaxmirror.numerics.scaling import scale_to_marginals
+from jaxmirror.numerics.slices import MATRIX, Cut
 from jaxmirror.numerics.spectral import check_square
 from jaxmirror.numerics.vectors import largest, or_one
-from jaxmirror.sets.base import ConvexSet, DualSolver
+from jaxmirror.sets.base import Algorithm, ConvexSet, Projected, Route
 from jaxmirror.sets.blocks import Block, Sums, form_of
 
 _MASS_TOLERANCE = 1e-5  # masses that were normalised in float32 agree to this
 
 
+def _for_each_matrix(masses: Any, x: Array) -> Array:
+    return jnp.broadcast_to(like(masses, x), x.shape[:-2] + masses.shape[-1:])
+
+
 class _Couplings(ConvexSet):
     @abc.abstractmethod
     def marginals(self, x: Array) -> tuple[Array, Array]:
-        """The row sums and the column sums, with the same total, in the precision of `x`."""
+        """The row sums and the column sums of each matrix of `x`, with the same total."""
+
+    def coupled_axes(self) -> Axis:
+        return MATRIX
 
     def own_bounds(self) -> Bounds:
         return 0.0, None
 
     def holds(self, x: Array, tol: float) -> Array:
         x = widen(x)
-        rows, cols = self.marginals(x)
-        errors = [largest(x.sum(1) - rows), largest(x.sum(0) - cols)]
-        fits = (errors[0] <= tol * largest(rows)) & (errors[1] <= tol * largest(cols))
-        return fits & jnp.all(x >= -tol * largest(x))
+        fits = [
+            largest(x.sum(axis) - masses, -1) <= tol * largest(masses, -1)
+            for axis, masses in zip((-1, -2), self.marginals(x), strict=True)
+        ]
+        return jnp.all(fits[0] & fits[1] & (jnp.min(x, MATRIX) >= -tol * largest(x, MATRIX)))
 
     def blocks(self, x: Array) -> list[Block]:
         rows, cols = self.marginals(x)
-        return [Sums(rows[:, None], (1,), form_of(x)), Sums(cols, (0,), form_of(x))]
+        return [
+            Sums(rows[..., :, None], (x.ndim - 1,), form_of(x)),
+            Sums(cols[..., None, :], (x.ndim - 2,), form_of(x)),
+        ]
 
-    def dual_solver(self, geometry: Geometry) -> DualSolver | None:
+    def route(self, geometry: Geometry) -> Route | None:
         if type(geometry) is not Entropy:
             return None
-        return DualSolver(self._scale, lambda x: jnp.zeros(x.shape[1], x.dtype))
+        return Route(
+            Algorithm.ITERATIVE, self._scale, lambda x: jnp.zeros(x.size // x.shape[-2], x.dtype)
+        )
 
-    def _scale(self, theta: Array, warm: PyTree) -> tuple[Solved, PyTree]:
-        start = jnp.zeros_like(theta[0]) if warm is None else warm
-        fixed, marginals, start = lax.stop_gradient((theta, self.marginals(theta), start))
-        scaled = scale_to_marginals(fixed, *marginals, start)
-        u, plan = jnp.where(scaled.found, scaled.potentials(), jnp.nan), scaled.plan().ravel()
-        warm = jnp.where(scaled.found, u[len(theta) :], 0)
-        return Solved(scaled.dual(fixed).ravel(), u, plan, u), warm
+    def _scale(self, geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
+        rows, cols = self.marginals(theta)
+        start = jnp.zeros_like(cols) if warm is None else warm.reshape(cols.shape)
+        scale = scale_to_marginals
+        for _ in theta.shape[:-2]:
+            scale = jax.vmap(scale)
+        plan, dual, warm = scale(theta, rows, cols, start)
+        return Projected(plan, dual, warm.ravel())
 
     def support(self, direction: Array, geometry: Geometry) -> Array:
         """A bound from feasible potentials: the best of each row, then of what columns leave."""
         rows, cols = self.marginals(direction)
-        row_prices = jnp.max(direction, 1)
-        col_prices = jnp.max(direction - row_prices[:, None], 0)
+        row_prices = jnp.max(direction, -1)
+        col_prices = jnp.max(direction - row_prices[..., None], -2)
         return jnp.sum(times(rows, row_prices)) + jnp.sum(times(cols, col_prices))
 
 
 class Transport(_Couplings):
-    """X ≥ 0, with rows that add up to `rows` and columns to `cols`. Masses may be zero."""
+    """X ≥ 0, with rows that add up to `rows` and columns to `cols`. Masses may be zero.
+
+    For a stack of matrices, either may have leading axes that broadcast against the stack's.
+    """
 
     rows: Any = eqx.field(converter=as_number)
     cols: Any = eqx.field(converter=as_number)
 
     def conditions(self) -> Iterator[Condition]:
-        if np.ndim(self.rows) != 1 or np.ndim(self.cols) != 1:
-            raise ValueError("Transport needs two vectors of masses. For a batch, use jax.vmap.")
+        if not np.ndim(self.rows) or not np.ndim(self.cols):
+            raise ValueError("Transport needs two vectors of masses, or stacks of them.")
+        try:
+            np.broadcast_shapes(self.rows.shape[:-1], self.cols.shape[:-1])
+        except ValueError:
+            raise ValueError(
+                f"Transport's masses have shapes {self.rows.shape} and {self.cols.shape}, which "
+                "are not of one stack. Give them the same leading axes."
+            ) from None
         for masses in (self.rows, self.cols):
             yield (masses >= 0) & (masses < np.inf), "Transport needs finite masses >= 0."
-        supply, demand = self.rows.sum(), self.cols.sum()
+        supply, demand = self.rows.sum(-1), self.cols.sum(-1)
         rounding = max(float(jnp.finfo(jnp.result_type(m, 1.0)).eps) for m in (supply, demand))
         yield (
             abs(supply - demand) <= max(_MASS_TOLERANCE, 2 * rounding) * supply,
@@ -82,20 +107,27 @@ class Transport(_Couplings):
         )
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
-        if shape != (len(self.rows), len(self.cols)):
+        matrix = self.rows.shape[-1], self.cols.shape[-1]
+        if shape[-2:] != matrix:
             raise ValueError(
-                f"Transport holds matrices of shape {len(self.rows), len(self.cols)}, but the "
-                f"shape is {shape}. Pass one mass for each row, and one for each column."
+                f"Transport holds matrices of shape {matrix}, but the shape is {shape}. Pass one "
+                "mass for each row, and one for each column."
             )
+        check_broadcast("Transport.rows", self.rows, shape[:-1])
+        check_broadcast("Transport.cols", self.cols, shape[:-2] + shape[-1:])
+
+    def sliced(self, cut: Cut) -> Self:
+        return jax.tree.map(lambda masses: cut.entries(masses[..., None])[..., 0], self)
 
     def own_bounds(self) -> Bounds:
         # Pinning the entries of an empty row spares its multiplier the way to infinity.
-        empty = (self.rows == 0)[:, None] | (self.cols == 0)[None]
+        with usual_promotion():
+            empty = (self.rows == 0)[..., :, None] | (self.cols == 0)[..., None, :]
         return 0.0, namespace(self).where(empty, 0.0, np.inf)
 
     def marginals(self, x: Array) -> tuple[Array, Array]:
-        rows, cols = like(self.rows, x), like(self.cols, x)
-        return rows, cols * (jnp.sum(rows) / or_one(jnp.sum(cols)))
+        rows, cols = _for_each_matrix(self.rows, x), _for_each_matrix(self.cols, x)
+        return rows, cols * (rows.sum(-1, keepdims=True) / or_one(cols.sum(-1, keepdims=True)))
 
 
 class Birkhoff(_Couplings):
@@ -105,5 +137,5 @@ class Birkhoff(_Couplings):
         check_square("Birkhoff", shape)
 
     def marginals(self, x: Array) -> tuple[Array, Array]:
-        ones = like(np.ones(len(x)), x)
+        ones = _for_each_matrix(np.ones(x.shape[-1]), x)
         return ones, ones

@@ -16,7 +16,7 @@ from jaxmirror._core.arrays import inner, like
 from jaxmirror._jax.compilation import jit
 from jaxmirror._jax.meshes import varying, varying_axes
 from jaxmirror.numerics.linear import solve_dense, solve_iteratively, spoil
-from jaxmirror.numerics.vectors import as_vector, largest, or_one
+from jaxmirror.numerics.vectors import as_vector, finite_part, largest, or_one
 from jaxmirror.solve.methods.adaptive.face import Face
 from jaxmirror.solve.problem import Leaves, Problem, magnitude
 
@@ -159,7 +159,13 @@ def _optimal_value_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
         frames = _frames(*lax.stop_gradient((problem, x)))
         y = _descend(problem, x, frames)
         carried = inputs.push(lambda problem: _project(problem, y, frames))
-        total = jax.grad(lambda x: problem.evaluate(x).value)(x)
+        # A penalty's code may have a NaN slope at a kink, where the solution stays put.
+        slopes = zip(
+            jax.grad(lambda x: problem.objective(x)[0])(x),
+            jax.grad(problem.penalty)(x),
+            strict=True,
+        )
+        total = [own + finite_part(penalty) for own, penalty in slopes]
         tangent += sum(inner(jnp.conj(g), dx) for g, dx in zip(total, carried, strict=True))
     return optimal_value(*primals), inputs.finish(tangent)
 

@@ -23,6 +23,8 @@ def _row(region: Region, leaf: Array) -> tuple[int, ...] | None:
     K = region.constraint
     if not isinstance(region.geometry, Separable) or any(map(jnp.ndim, jax.tree.leaves(region))):
         return None
+    if region.penalty is not None and region.penalty.coupled_axes() != ():
+        return None
     if isinstance(K, Simplex) and K.axis == -1:
         return leaf.shape[-1:]
     return () if isinstance(K, Box) else None

@@ -4,13 +4,18 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
+
 from jaxmirror.projection.region import Region
-from tests.catalogue import GEOMETRIES, SETS
+from tests.catalogue import GEOMETRIES, SETS, SQUARE
 
 PAGE = Path(__file__).parents[2] / "docs" / "sets.md"
 TABLE = re.compile(r"(?<=<!-- pairs -->\n).*?(?=<!-- end of pairs -->)", re.DOTALL)
 LABELS = {
     "diagonal": "diagonal `Mahalanobis`",
+    "group-net": "`ElasticNet` with an axis",
+    "l1-rows": "`L1Ball` with an axis",
+    "l2-columns": "`L2Ball` with an axis",
     "potential": "`from_potential`",
     "whole": "`None`",
     "capped": "`Simplex` with a floor or caps",
@@ -22,10 +27,16 @@ def labelled(cases):
     return {LABELS.get(key, f"`{type(case[0]).__name__}`"): case[0] for key, case in cases.items()}
 
 
+def region(geometry, constraint):
+    """Slices are compared along axes that are counted from the end."""
+    parts = (geometry, constraint)
+    return Region(*(p.staged(np.zeros(SQUARE)) if hasattr(p, "axis") else p for p in parts))
+
+
 def table():
     sets, columns = labelled(SETS), defaultdict(list)
     for label, geometry in labelled(GEOMETRIES).items():
-        cells = tuple(Region(geometry, K).route().algorithm.value for K in sets.values())
+        cells = tuple(region(geometry, K).route().algorithm.value for K in sets.values())
         columns[cells].append(label)
     rows = [
         ["set", *map(", ".join, columns.values())],

@@ -23,6 +23,7 @@ from tests.catalogue import GEOMETRIES, PAIRS, SETS
 QUICKLY = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 quick_jit = functools.partial(jax.jit, compiler_options=QUICKLY)
 
+SLOW = {"group-net", "l1-rows", "l2-columns", "spectral-ball"}  # of these, only `COVER` is quick
 COVER = [
     *(("euclidean", constraint) for constraint in SETS),
     ("entropy", "simplex"),
@@ -35,6 +36,7 @@ COVER = [
     ("fermi-dirac", "hyperplane"),
     ("hypentropy", "halfspace"),
     ("elastic-net", "l1-ball"),
+    ("group-net", "l2-columns"),
     ("diagonal", "own"),
     ("mahalanobis", "capped"),
     ("pnorm-low", "hyperplane"),
@@ -87,7 +89,11 @@ def assert_optimal(geometry, constraint, theta, x, dual, penalty=lambda z: cp.Co
     assert steepest >= -tol * (1 + max(np.abs(theta).max(), np.abs(dual).max()))
 
 
-@pytest.mark.parametrize(("geometry", "constraint"), PAIRS)
+def marked(pair):
+    return pytest.param(*pair, marks=pytest.mark.slow if SLOW.intersection(pair) else ())
+
+
+@pytest.mark.parametrize(("geometry", "constraint"), [marked(pair) for pair in PAIRS])
 def test_every_pair_is_optimal_in_float32(geometry, constraint):
     ys = [sample(geometry, constraint, seed).astype(np.float32) for seed in range(3)]
     region = region_of(geometry, constraint, ys[0])
@@ -137,7 +143,7 @@ def test_float64_values_and_derivatives(geometry, constraint, x64, rng):
 
     theta = mirror(case.geometry, y)
     assert contains(region.constraint, x)
-    if geometry != "elastic-net":  # whose mirror map does not know the subgradient
+    if not isinstance(case.geometry, jm.ElasticNet):  # whose mirror map picks one subgradient
         assert_optimal(geometry, constraint, theta, x, mirror(case.geometry, x))
     if case.convex:
         z, constraints = feasible(geometry, constraint)

@@ -13,7 +13,6 @@ from jax import Array
 from jaxmirror._core.checks import is_traced
 from jaxmirror.geometry import Entropy, Euclidean, Geometry, VonNeumann
 from jaxmirror.projection.region import Region
-from jaxmirror.sets import Fantope, PSDCone, Spectraplex
 from jaxmirror.solve.loop import Trip
 
 _SHORTEST_TURN = 24
@@ -40,7 +39,7 @@ def steep_geometry(region: Region) -> Geometry | None:
     if is_given(region):
         return region.geometry
     members = region.constraint.members()
-    if any(isinstance(member, Spectraplex | Fantope | PSDCone) for member in members):
+    if any(member.is_semidefinite() for member in members):
         return VonNeumann()
     floors = (member.own_bounds()[0] for member in members)
     known = (np.asarray(f) for f in floors if f is not None and not is_traced(f))

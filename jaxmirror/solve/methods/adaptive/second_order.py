@@ -88,7 +88,7 @@ def propose(
     def symmetric(v: Leaves) -> Leaves:
         # Off the symmetric matrices, an objective for them need not be convex.
         spectral = (isinstance(steep_geometry(region), Spectral) for region in problem.regions)
-        return [(a + a.T) / 2 if flag else a for a, flag in zip(v, spectral, strict=True)]
+        return [(a + a.mT) / 2 if flag else a for a, flag in zip(v, spectral, strict=True)]
 
     def hessian(v: Leaves) -> Leaves:
         return [like(unit, leaf) * leaf for leaf in symmetric(product(symmetric(v)))]

@@ -1,4 +1,4 @@
-"""Scaling exp(θ) to given marginals, with nothing but products with that one matrix.
+"""Scaling a large matrix, with nothing but products with that one matrix.
 
 Sinkhorn's sweeps with Anderson's acceleration come first. Where they crawl, as at small
 regularisation, Newton's method takes over.
@@ -16,19 +16,25 @@ from jaxmirror._jax import meshes
 from jaxmirror._jax.products import matmul
 from jaxmirror.numerics.conjugate_gradient import conjugate_gradient
 from jaxmirror.numerics.line_search import search_line
+from jaxmirror.numerics.scaling.potentials import (
+    SHARPEN,
+    Scaled,
+    ends_soft_stage,
+    reduced,
+    sharpened,
+)
 from jaxmirror.numerics.vectors import finite_part, largest, length, or_one
 
 _MEMORY = 8
 _MAX_SWEEPS = 100
 _MAX_NEWTON_STEPS = 100
 _MAX_STAGES = 200
-_SHARPEN = 4
 _EASY_SPREAD = 60.0  # a kernel whose logarithms are typically within this needs no softer start
-_COARSE = 0.04
+_PATIENCE = 4  # stages in which a cold start must be met, or give way to a softer one
 _LONGEST_STEP = 4.0
 
 
-class Scaled(NamedTuple):
+class _Factors(NamedTuple):
     """The plan uᵢ·kernelᵢⱼ·vⱼ, where kernel = exp(θ − gⱼ − fᵢ)."""
 
     kernel: Array
@@ -38,19 +44,15 @@ class Scaled(NamedTuple):
     g: Array
     found: Array
 
-    def plan(self) -> Array:
-        """The scaled matrix."""
-        return self.u[:, None] * self.kernel * self.v[None]
-
-    def dual(self, theta: Array) -> Array:
-        """Its logarithm, underflow or not."""
-        shifted = (theta - self.g[None]) - self.f[:, None]
-        return shifted + jnp.log(self.u)[:, None] + jnp.log(self.v)[None]
-
-    def potentials(self) -> Array:
-        """What the logarithm subtracts from each row of θ, and then from each column."""
-        logs = finite_part(jnp.log(jnp.concatenate([self.u, self.v])))
-        return jnp.concatenate([self.f, self.g]) - logs
+    def result(self, theta: Array) -> Scaled:
+        """The scaled matrix itself."""
+        logs = jnp.log(self.u), jnp.log(self.v)
+        return Scaled(
+            plan=self.u[:, None] * self.kernel * self.v[None],
+            dual=reduced(theta, self.g, self.f)[0] + logs[0][:, None] + logs[1][None],
+            potentials=finite_part(self.g - logs[1]),
+            found=self.found,
+        )
 
 
 class _Fit(NamedTuple):
@@ -77,20 +79,18 @@ class _Kernel(NamedTuple):
         return _Fit(u, v, v * down, safe)
 
     def is_met(self, fit: _Fit, slack: Any) -> Array:
-        errors = jnp.abs(fit.sums - self.cols)
-        # What a soft stage leaves wrong, the sharper ones magnify.
-        allowed = jnp.maximum(_COARSE * self.softness, 16 * epsilon(errors)) * jnp.sum(self.cols)
-        roughly = (self.softness < 1) & (jnp.sum(errors) <= allowed)
-        return roughly | jnp.all(errors <= slack * epsilon(errors) * self.cols)
+        exactly = jnp.abs(fit.sums - self.cols) <= slack * epsilon(fit.sums) * self.cols
+        return ends_soft_stage(fit.sums, self.cols, self.softness) | jnp.all(exactly)
 
 
 def _by_sweeps(kernel: _Kernel) -> tuple[_Fit, Array]:
     cols, eps = kernel.cols, epsilon(kernel.cols)
-    weights = jnp.sqrt(cols / or_one(jnp.max(cols)))
+    weights, shares = jnp.sqrt(cols / or_one(jnp.max(cols))), cols / or_one(jnp.sum(cols))
 
     def advance(carry: Any) -> Any:
         fit, _, sweeps, step, last_miss, misses, images, best = carry
-        fit = kernel.fit(fit.v * jnp.exp(step))
+        # A factor common to all columns changes nothing, and left alone would drift to overflow.
+        fit = kernel.fit(fit.v * jnp.exp(step - jnp.sum(shares * step)))
         miss = jnp.where(cols > 0, jnp.log(cols / fit.sums), 0)
         size = jnp.sum((weights * miss) ** 2)
         # An extrapolation that did harm is forgotten; plain sweeps always converge.
@@ -154,49 +154,65 @@ def _by_newton(kernel: _Kernel, fit: _Fit, met: Array) -> tuple[_Fit, Array]:
 
 
 class _Stage(NamedTuple):
-    scaled: Scaled
+    scaled: _Factors
     following: Array  # the column potentials of the next stage
     softness: Array
-    warm: Array
+    patience: Array  # stages that the present start has left, if a softer one remains
     stages: Array
 
 
-def scale_to_marginals(theta: Array, rows: Array, cols: Array, start: Array) -> Scaled:
+def _first_softness(gaps: Array) -> Array:
+    stages = jnp.ceil(jnp.log2(jnp.maximum(jnp.mean(gaps) / _EASY_SPREAD, 1)) / 2)
+    return jnp.ldexp(jnp.ones_like(stages), -2 * jnp.minimum(stages, 20).astype(jnp.int32))
+
+
+def scale(theta: Array, rows: Array, cols: Array, start: Array) -> Scaled:
     """The Kullback-Leibler projection of exp(θ), from the column potentials `start`.
 
-    Where those are zero or prove useless, a sharp θ is approached through softer multiples of
-    it. Not differentiable.
+    Where those are zero or prove useless, it starts from a softer multiple of θ.
     """
     sample = theta[:: -(-len(theta) // 16)]
-    spread = jnp.mean(finite_part(jnp.max(sample, 1, keepdims=True) - sample))
-    stages = jnp.ceil(jnp.log2(jnp.maximum(spread / _EASY_SPREAD, 1)) / 2)
-    softest = jnp.ldexp(jnp.ones_like(spread), -2 * jnp.minimum(stages, 20).astype(jnp.int32))
+    gaps = finite_part(jnp.max(sample, 1, keepdims=True) - sample)
+    # A gap too wide to resolve a unit is likely a mask. A start soft enough to open it would
+    # leave potentials as large, so that is the last resort.
+    likely = _first_softness(jnp.where(gaps * epsilon(gaps) < 1, gaps, 0))
+    softest = _first_softness(gaps)
+    cold_patience = jnp.where(softest < likely, _PATIENCE, -1).astype(jnp.int32)
 
     def advance(stage: _Stage) -> _Stage:
         g, soft = stage.following, stage.softness < 1
-        shifted = stage.softness * theta - jnp.where(cols > 0, g, jnp.inf)[None]
-        f = finite_part(jnp.max(shifted, 1))
-        kernel = _Kernel(jnp.exp(shifted - f[:, None]), rows, cols, stage.softness)
+        logits, f = reduced(stage.softness * theta, jnp.where(cols > 0, g, jnp.inf))
+        kernel = _Kernel(jnp.exp(logits), rows, cols, stage.softness)
         (u, v, _, safe), met = _by_newton(kernel, *_by_sweeps(kernel))
 
         def sweep_in_logarithms() -> Array:
-            scaled = stage.softness * theta - (f - jnp.log(u))[:, None]
+            # Scalings that overflowed say nothing, and then the sweep starts from the kernel's.
+            log_u = jnp.where(u < jnp.inf, jnp.log(u), 0)
+            scaled = stage.softness * theta - (finite_part(f) - log_u)[:, None]
             return finite_part(logsumexp(scaled, 0) - jnp.log(cols))
 
         following = meshes.cond(safe, lambda: g - finite_part(jnp.log(v)), sweep_in_logarithms)
         met &= safe
-        factor = jnp.where(met & soft, _SHARPEN, 1).astype(theta.dtype)
-        restart = stage.warm & ~met
+        restart, was_warm = ~met & (stage.patience == 1), warm & (stage.stages == 0)
+        patience = jnp.where(met, -1, stage.patience - 1)
         return _Stage(
-            scaled=Scaled(kernel.matrix, u, v, f, g, met & ~soft),
-            following=jnp.where(restart, 0, factor * following),
-            softness=jnp.where(restart, softest, factor * stage.softness),
-            warm=jnp.zeros_like(met),
+            scaled=_Factors(kernel.matrix, u, v, f, g, met & ~soft),
+            following=jnp.where(restart, 0, jnp.where(met, sharpened(following, cols), following)),
+            softness=jnp.where(
+                restart,
+                jnp.where(was_warm, likely, softest),
+                jnp.where(met & soft, SHARPEN, 1) * stage.softness,
+            ),
+            patience=jnp.where(restart & was_warm, cold_patience, patience),
             stages=stage.stages + 1,
         )
 
+    def going(stage: _Stage) -> Array:
+        hopeless = (stage.stages > 0) & ~jnp.all(jnp.isfinite(stage.scaled.f) | (rows == 0))
+        return ~stage.scaled.found & ~hopeless & (stage.stages < _MAX_STAGES)
+
     warm = jnp.any(start != 0)
-    blank = Scaled(jnp.zeros_like(theta), rows, cols, rows, cols, warm & ~warm)
-    first = _Stage(blank, start, jnp.where(warm, 1, softest), warm, jnp.int32(0))
-    last = meshes.while_loop(lambda s: ~s.scaled.found & (s.stages < _MAX_STAGES), advance, first)
-    return last.scaled
+    blank = _Factors(jnp.zeros_like(theta), rows, cols, rows, cols, warm & ~warm)
+    patience = jnp.where(warm, 1, cold_patience)
+    first = _Stage(blank, start, jnp.where(warm, 1, likely), patience, jnp.int32(0))
+    return meshes.while_loop(going, advance, first).scaled.result(theta)
