@@ -14,6 +14,7 @@ from jax import Array, lax
 _EXP_FIT = (0.00138146018, 0.00836871522, 0.0416683879, 0.166665206, 0.499999934, 1, 1)
 _LN2_HIGH = 355 / 512  # so few bits that its multiples are exact
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the last bits
+_LEAST, _GREATEST = -87.33654, 88.72283  # whose exp is a normal float32
 
 
 def total(x: Array, axes: tuple[int, ...]) -> Array:
@@ -40,14 +41,12 @@ def least(x: Array, axes: tuple[int, ...]) -> Array:
 
 def exp(x: Array) -> Array:
     """`exp` of float32, to about a unit in the last place, from underflow to overflow."""
-    x = jnp.where(x < -105, -105, jnp.where(x > 89, 89, x))
     bits = lax.bitcast_convert_type(x * (1 / math.log(2)) + _ROUNDER, jnp.int32)
     k = bits - np.float32(_ROUNDER).view(np.int32)
     rest = x - k.astype(x.dtype) * _LN2_HIGH - k.astype(x.dtype) * (math.log(2) - _LN2_HIGH)
     result = jnp.full_like(x, _EXP_FIT[0])
     for coefficient in _EXP_FIT[1:]:
         result = result * rest + coefficient
-    # Near either end of the range 2^k is no float32, so it is applied in two halves.
-    for half in (k >> 1, k - (k >> 1)):
-        result *= lax.bitcast_convert_type((half + 127) << 23, x.dtype)
-    return result
+    scaled = lax.bitcast_convert_type(result, jnp.int32) + (k << 23)
+    scaled = lax.bitcast_convert_type(scaled, x.dtype)
+    return jnp.where(x < _LEAST, 0, jnp.where(x <= _GREATEST, scaled, x * jnp.inf))

@@ -53,6 +53,21 @@ def solve(
     return dataclasses.replace(found, params=packing.unpack(found.params))
 
 
+# Under `vmap` this is traced as a program, where only a library call keeps its numbers as code.
+@functools.partial(jit, static=("length", "progress"))
+def _search(
+    problem: Problem,
+    method: loop.Method,
+    start: Leaves,
+    tol: Any,
+    max_steps: Any,
+    length: int | None,
+    progress: bool,
+) -> Any:
+    start = head_start(problem, start, tol) if problem.maximised else start
+    return loop.run(problem, method, start, tol, max_steps, length, progress)
+
+
 @functools.partial(jit, static=("length", "progress"))
 def _solve(
     problem: Problem,
@@ -64,12 +79,7 @@ def _solve(
     progress: bool,
 ) -> Solution:
     fixed, method, start, tol = lax.stop_gradient((problem, method, list(map(widen, x0)), tol))
-
-    @grouped
-    def search(problem: Problem, method: Any, start: Leaves, tol: Any, max_steps: Any) -> Any:
-        start = head_start(problem, start, tol) if problem.maximised else start
-        return loop.run(problem, method, start, tol, max_steps, length, progress)
-
+    search = grouped(functools.partial(_search, length=length, progress=progress))
     found = search(fixed, method, varying(start, varying_axes(fixed, start)), tol, max_steps)
     value, gap, status = found.value, found.gap, found.status
     if any(leaf.dtype != wide.dtype for leaf, wide in zip(x0, start, strict=True)):
