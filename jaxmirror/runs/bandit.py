@@ -21,7 +21,7 @@ class BanditRun(NamedTuple):
 
     Attributes:
         losses: The loss paid in each round.
-        arms: The arm pulled in each round.
+        arms: The arm pulled in each round, or −1 once a bad loss has made the weights NaN.
         params: The arms' probabilities after the last round.
         state: The optimizer's state after the last round.
         iterates: The probabilities in each round, if they were asked for.
@@ -76,9 +76,12 @@ def run_bandit(
         arm = jnp.argmax((edges > uniform * edges[-1]) & (x > 0))
         value = jnp.where(jnp.isnan(edges[-1]), jnp.nan, scalar(loss(arm, row)))
         gradient = bandit_gradient(x, arm, value)
-        return *driver.step(gradient, state, x, value=value), (value, arm, x if iterates else None)
+        record = value, jnp.where(jnp.isnan(edges[-1]), -1, arm), x if iterates else None
+        return *driver.step(gradient, state, x, value=value), record
 
     uniforms = jax.random.uniform(key, (length,), widen(x0).dtype)
     params, state, (losses, arms, played) = play(driver, one_round, x0, state, (rounds, uniforms))
     enforce([(~(losses < 0), "A bandit's loss was negative. Pass 1 - reward, in [0, 1].")])
+    met_nan = jnp.isnan(losses) & jnp.any(jnp.isnan(params))
+    enforce([(~met_nan, "A bandit's loss was NaN, which spoils the weights. Drop that round.")])
     return BanditRun(losses, arms, params, state, played)

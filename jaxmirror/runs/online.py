@@ -46,8 +46,8 @@ def run_online(
     Args:
         optimizer: Any optax optimizer. Its `update` gets the round's loss as `value=`.
         loss: A scalar function of the parameters and one round's data.
-        x0: The parameters played first. If they are off the set of a jaxmirror optimizer that
-            is not wrapped in another, they are projected on it.
+        x0: The parameters played first. If they are off the optimizer's set, they are
+            projected on it.
         rounds: An array, or a pytree of arrays, with one row for each round.
         state: An earlier run's state, to carry on from it.
         iterates: Whether to keep the parameters of every round.

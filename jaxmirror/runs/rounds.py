@@ -38,6 +38,9 @@ def scalar(value: Array) -> Array:
 def value_and_gradient(loss: Callable[..., Array], x: PyTree, data: PyTree) -> tuple[Array, PyTree]:
     """`loss(x, data)`, and the direction in which it rises fastest."""
     value, gradient = jax.value_and_grad(lambda x: scalar(loss(x, data)))(x)
+    # A loss that compares its argument, as a hinge does, may be finite at NaN.
+    for leaf in jax.tree.leaves(x):
+        value = jnp.where(jnp.any(jnp.isnan(leaf)), jnp.nan, value)
     return value, jax.tree.map(jnp.conj, gradient)
 
 

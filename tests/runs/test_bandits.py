@@ -72,6 +72,7 @@ def test_the_estimate_is_unbiased(rng):
         (lambda: jm.bandit_gradient([0, 1], 0, 1), "no chance"),
         (lambda: jm.run_bandit(jm.exp3(), lookup, [1, 1], [[0, 1]], KEY), "sum to 1"),
         (lambda: jm.run_bandit(jm.exp3(), lookup, [0.5, 0.5], [[-1, -1]], KEY), "negative"),
+        (lambda: jm.run_bandit(jm.exp3(), lookup, [0.5, 0.5], [[np.nan] * 2], KEY), "was NaN"),
     ],
 )
 def test_mistakes_name_their_cause(mistake, cause):
@@ -79,8 +80,9 @@ def test_mistakes_name_their_cause(mistake, cause):
         mistake()
 
 
-def test_a_traced_negative_loss_is_nan_from_then_on():
+@pytest.mark.parametrize("bad", [-1.0, np.nan])
+def test_after_a_traced_bad_loss_no_arm_is_pulled(bad):
     run = jax.jit(lambda table: jm.run_bandit(jm.exp3(), lookup, UNIFORM, table, KEY))(
-        jnp.array([[-1.0] * ARMS, [1.0] * ARMS])
+        jnp.array([[bad] * ARMS, [1.0] * ARMS])
     )
-    assert np.isnan(run.params).all() and np.isnan(run.losses[1])
+    assert np.isnan(run.params).all() and np.isnan(run.losses[1]) and run.arms[1] == -1
