@@ -7,17 +7,21 @@ import optax
 import jaxmirror as jm
 
 
-def bare_chain(learning_rate, geometry, constraint=None):
+def bare_chain(learning_rate, geometry, constraint=None, penalty=None):
     return optax.chain(
         jm.mirror(geometry),
         jm.dual_step(learning_rate),
         jm.inverse_mirror(geometry),
-        jm.project(geometry, constraint),
+        jm.project(geometry, constraint, penalty=penalty),
     )
 
 
 def momentum(learning_rate, geometry, constraint=None):
     return jm.mirror_descent(optax.sgd(learning_rate, momentum=0.5), geometry, constraint)
+
+
+def bare_adam(learning_rate, geometry, constraint=None):
+    return bare_chain(optax.adam(learning_rate), geometry, constraint)
 
 
 def primal_stabilized(learning_rate, geometry, constraint=None, penalty=None):
@@ -54,6 +58,7 @@ GENERAL = {
     "mirror_descent": jm.mirror_descent,
     "bare_chain": bare_chain,
     "momentum": momentum,
+    "bare_adam": bare_adam,
     "accelerated": jm.accelerated_mirror_descent,
     "online": jm.online_mirror_descent,
     "primal_stabilized": primal_stabilized,

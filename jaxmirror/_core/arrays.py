@@ -43,6 +43,11 @@ def as_number(value: Any) -> Any:
     """A constructor's argument as a leaf. Host data stays there, at full precision."""
     if value is None or isinstance(value, Array):
         return value
+    if callable(value):
+        raise ValueError(
+            f"Expected a number, but got the function {value!r}. To put a number of a geometry, "
+            "a set or a penalty on a schedule, build the optimizer in optax.inject_hyperparams."
+        )
     if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(value)):
         return jnp.asarray(value)
     array = np.array(value, complex if np.iscomplexobj(value) else float)

@@ -82,3 +82,23 @@ def required(number: Any, holds: Callable[[Any], Any], message: str) -> Any:
     usable = holds(on_host(number))
     enforce([(usable, message)])
     return jnp.where(usable, as_inexact(number), jnp.nan) if is_traced(usable) else number
+
+
+def rounded_up_to_zero(number: Any, start: Any = 0.0) -> Any:
+    """`as_number(number)`, with zero for each entry that is negative by rounding alone.
+
+    A schedule that decays to zero may end a float32 rounding of its `start` below it. That start
+    is seldom known, so an array that JAX has computed is allowed what a start of 1,000 leaves.
+    """
+    number = as_number(number)
+    if number is None or jnp.iscomplexobj(number):
+        return number
+    given, start = on_host((number, start))
+    xp = namespace(given, start)
+    with usual_promotion():
+        scale = xp.where(xp.isfinite(start), 2 * xp.abs(start), 0)
+        slack = 2.0**-23 * xp.maximum(scale, 512 if isinstance(number, Array) else 1)
+        rounding = (given < 0) & (given >= -slack)
+        if not is_traced(rounding) and not rounding.any():
+            return number
+        return as_number(xp.where(rounding, 0, given))

@@ -13,14 +13,26 @@ def _names(path: tuple[Any, ...]) -> tuple[str, ...]:
     return tuple(jax.tree_util.keystr((key,), simple=True) for key in path)
 
 
+def _is_function(prefix: PyTree) -> bool:
+    """A model that can be called is still a prefix if it holds settings, and a class is neither."""
+    nodes = jax.tree.leaves(prefix, lambda node: isinstance(node, Checked))
+    holds_settings = any(isinstance(node, Checked) for node in nodes)
+    return callable(prefix) and not isinstance(prefix, type) and bool(nodes) and not holds_settings
+
+
 def per_leaf(
     prefix: PyTree, tree: PyTree, kind: type, default: Any = None, *, optional: bool = False
 ) -> list[Any]:
     """The entry of `prefix` above each leaf of `tree`, with `default` for an entry of `None`.
 
     Entries are matched by key, not by container type, so a plain dict serves a Flax state, an
-    Equinox module or a tree that `optax.masked` has thinned.
+    Equinox module or a tree that `optax.masked` has thinned. A function in place of
+    `prefix` is called on `tree`, and returns the prefix.
     """
+    if not jax.tree.leaves(tree):
+        return []
+    if _is_function(prefix):
+        prefix = prefix(tree)
     if isinstance(prefix, kind):
         return [prefix] * len(jax.tree.leaves(tree))
     entries = {}
@@ -64,3 +76,24 @@ def map_leaves(fn: Callable[..., Any], tree: PyTree, *others: PyTree) -> PyTree:
     """
     rows = zip(*map(jax.tree.leaves, (tree, *others)), strict=True)
     return with_leaves(tree, [fn(*row) for row in rows])
+
+
+def subtree(tree: PyTree, path: tuple[Any, ...], default: Any) -> PyTree:
+    """The part of `tree` at the keys of `path`, or `default` if it has none."""
+    for name in _names(path):
+        parts = children(tree)
+        if name not in parts:
+            return default
+        tree = parts[name]
+    return tree
+
+
+def children(node: PyTree) -> dict[str, PyTree]:
+    """The parts of `node` that are one level down, by the names of their keys."""
+    pairs = jax.tree.leaves_with_path(node, lambda part: part is not node)
+    return {_names(path)[0]: part for path, part in pairs if path}
+
+
+def with_children(node: PyTree, parts: list[PyTree]) -> PyTree:
+    """A container like `node` that holds `parts`."""
+    return jax.tree.unflatten(jax.tree.structure(node, lambda part: part is not node), parts)

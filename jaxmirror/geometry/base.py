@@ -102,8 +102,12 @@ class Geometry(Part):
         return jnp.zeros_like(x) + (lower + 1 if upper is None else (lower + upper) / 2)
 
     def recall(self, x: Array, known_x: Array, known_theta: Array, trusted: Array) -> Array:
-        """∇h(x), taken from a known pair if it is `trusted` and `x` is still the same point."""
-        same = trusted & jnp.all(x == known_x)
+        """∇h(x), taken from a known pair in each slice that is `trusted` and still the same."""
+        same = jnp.all(trusted & (x == known_x), self.coupled_axes(), keepdims=True)
         # Under vmap both branches run, and the unused one must put no NaN in a gradient.
         safe = jnp.where(same, self.interior(x), x)
-        return meshes.cond(same, lambda: known_theta, lambda: self.mirror(safe))
+        return meshes.cond(
+            jnp.all(same),
+            lambda: known_theta,
+            lambda: jnp.where(same, known_theta, self.mirror(safe)),
+        )

@@ -7,8 +7,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import Axis, against, as_number
-from jaxmirror._core.checks import Condition
+from jaxmirror._core.arrays import Axis, against
+from jaxmirror._core.checks import Condition, rounded_up_to_zero
 from jaxmirror.geometry._grouped import Grouped
 from jaxmirror.geometry._part import Part
 from jaxmirror.geometry.base import Geometry
@@ -28,7 +28,7 @@ class ElasticNet(Grouped):
     subgradient there, which is how it gathers the evidence to become active.
     """
 
-    l1: Any = eqx.field(converter=as_number)
+    l1: Any = eqx.field(converter=rounded_up_to_zero)
     axis: Axis = eqx.field(converter=as_axis, default=None, static=True)
 
     def __new__(cls, l1: Any, axis: Axis = None) -> "ElasticNet":

@@ -12,6 +12,7 @@ from jaxmirror.optimizers.online import (
     optimistic_mirror_descent,
 )
 from jaxmirror.optimizers.sleeping import awake_gradients, awake_weights
+from jaxmirror.optimizers.upgrade import upgrade_state
 
 __all__ = [
     "accelerated_mirror_descent",
@@ -29,4 +30,5 @@ __all__ = [
     "online_mirror_descent",
     "optimistic_mirror_descent",
     "tsallis_inf",
+    "upgrade_state",
 ]

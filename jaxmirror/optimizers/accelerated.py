@@ -10,20 +10,22 @@ from jax import Array
 from jaxmirror._core.arrays import PyTree, like, real_dtype
 from jaxmirror._core.checks import required
 from jaxmirror._core.trees import map_leaves, with_leaves
+from jaxmirror.numerics.checksum import checksum_of_all
 from jaxmirror.optimizers.descent import mirror_descent
 from jaxmirror.optimizers.method import Driver
 from jaxmirror.projection.region import regions_of
 from jaxmirror.stages.average import Mean
-from jaxmirror.stages.dual_step import check_rate, increment, rate_at
 from jaxmirror.stages.landing import land, update_dtype
 from jaxmirror.stages.maps import begin
+from jaxmirror.stages.schedules import check_rate, increment, rate_at
 
 
 class AcceleratedState(NamedTuple):
-    """The output point x, the query point y, the steps since a restart, and the state of z."""
+    """The output point x, a checksum of y, z, the steps since a restart, and the state of z."""
 
     mean: Mean
-    query: PyTree
+    query_checksum: Array
+    z: PyTree
     age: Array
     inner: optax.OptState
 
@@ -71,16 +73,18 @@ def accelerated_mirror_descent(
 
     def init(params: PyTree) -> AcceleratedState:
         inner, age = descent(jnp.ones(())).init(params), jnp.zeros((), jnp.int32)
-        return AcceleratedState(Mean.of(params), Mean.of(params).average, age, inner)
+        z = Mean.of(params).average
+        return AcceleratedState(Mean.of(params), checksum_of_all(z), z, age, inner)
 
     def update(
         updates: PyTree, state: AcceleratedState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, AcceleratedState]:
         y = begin(updates, params, geometry).params
-        edits = map_leaves(lambda a, b: jnp.any(a != b), y, state.query)
-        restart = jnp.any(jnp.array(jax.tree.leaves(edits), bool))
+        if not jax.tree.leaves(y):
+            return updates, state
+        restart = checksum_of_all(y) != state.query_checksum
         age = jnp.where(restart, 0, state.age)
-        z = map_leaves(lambda y, z: jnp.where(restart, y, z), y, state.inner[-1].expected)
+        z = map_leaves(lambda y, z: jnp.where(restart, y, z), y, state.z)
         gamma = jnp.asarray(exponent, real_dtype(y))
         share, ahead = (gamma / (like(age, gamma) + k + gamma) for k in (0, 1))
 
@@ -94,8 +98,9 @@ def accelerated_mirror_descent(
             land(region, target, old, update_dtype(gradient, old))
             for region, target, old, gradient in zip(regions, *trees, strict=True)
         ]
-        query = with_leaves(state.query, [landing[1] for landing in landings])
-        state = AcceleratedState(mean, query, increment(age), driver.leave(inner, z))
+        query = checksum_of_all([landing[1] for landing in landings])
+        kept = with_leaves(state.z, jax.tree.leaves(z))
+        state = AcceleratedState(mean, query, kept, increment(age), driver.leave(inner, z))
         return with_leaves(updates, [landing[0] for landing in landings]), state
 
     return optax.GradientTransformationExtraArgs(init, update)

@@ -18,6 +18,7 @@ from jaxmirror.projection.region import Region, regions_of
 from jaxmirror.sets.simplex import Simplex
 from jaxmirror.stages.dual_step import take_step
 from jaxmirror.stages.offsets import above_least
+from jaxmirror.stages.places import Places
 from jaxmirror.stages.pull import pull, share_of_fall
 from jaxmirror.stages.step import Step
 
@@ -78,7 +79,7 @@ def adaptive_mirror_descent(
         return take_step(pull(step, state.anchor, share), rate), state._replace(length=length)
 
     step = optax.GradientTransformationExtraArgs(init, update)
-    return method(geometry, constraint, step, penalty=penalty)
+    return method(Places(geometry, constraint, penalty), step)
 
 
 @jit

@@ -19,6 +19,7 @@ from jaxmirror.optimizers.online import dual_averaging
 from jaxmirror.sets.simplex import Simplex
 from jaxmirror.stages.lazy import lazy_step
 from jaxmirror.stages.maps import stateless
+from jaxmirror.stages.places import Places
 from jaxmirror.stages.step import Step
 
 
@@ -61,7 +62,7 @@ def _bandit(
         return step.replace(gradients=scaled)
 
     step = lazy_step(lambda count: jnp.asarray(count + 1, float) ** -0.5, Simplex())
-    return method(geometry, Simplex(), stateless(scale), step)
+    return method(Places(geometry, Simplex()), stateless(scale), step, watched=True)
 
 
 def bandit_gradient(probabilities: Any, arm: Any, loss: Any) -> Array:

@@ -4,7 +4,8 @@ import optax
 
 from jaxmirror._core.arrays import PyTree
 from jaxmirror.optimizers.method import method
-from jaxmirror.stages.dual_step import LearningRate, dual_step
+from jaxmirror.stages.dual_step import LearningRate, dual_step_in
+from jaxmirror.stages.places import Places
 
 
 def mirror_descent(
@@ -19,8 +20,8 @@ def mirror_descent(
     From Nemirovski and Yudin (1983), in the form of Beck and Teboulle (2003).
 
     Args:
-        learning_rate: A number, a schedule, or an optax optimizer that takes the dual step.
-            On a simplex, one that scales each entry alone, as Adam does, needs `centre_gradients`.
+        learning_rate: A number, a schedule, or an optax optimizer that takes the dual step,
+            such as `optax.adam(1e-2)`. Any that has no line search serves, on any set.
         geometry: A geometry, or a pytree prefix of them.
         constraint: A set, or a pytree prefix of them. `None` is the geometry's whole domain.
         penalty: A penalty, or a pytree prefix of them, applied by its exact Bregman prox.
@@ -33,4 +34,5 @@ def mirror_descent(
         >>> print(jnp.array_str(optax.apply_updates(x, updates), precision=3))
         [0.731 0.269]
     """
-    return method(geometry, constraint, dual_step(learning_rate), penalty=penalty)
+    places = Places(geometry, constraint, penalty)
+    return method(places, dual_step_in(places, learning_rate))

@@ -16,8 +16,9 @@ from jaxmirror.geometry.entropy import Entropy
 from jaxmirror.optimizers.method import method
 from jaxmirror.optimizers.online import online_mirror_descent
 from jaxmirror.sets.simplex import Simplex
-from jaxmirror.stages.dual_step import descend
+from jaxmirror.stages.moves import descend
 from jaxmirror.stages.offsets import above_least
+from jaxmirror.stages.places import Places
 from jaxmirror.stages.pull import share_of_fall, stabilized, toward
 from jaxmirror.stages.step import Space, Step
 
@@ -42,7 +43,7 @@ def hedge(
     """
     if learning_rate is None:
         step = optax.GradientTransformationExtraArgs(_init_tuned, _tuned_step)
-        return method(Entropy(), Simplex(), step)
+        return method(Places(Entropy(), Simplex()), step)
     return online_mirror_descent(learning_rate, Entropy(), Simplex())
 
 
@@ -120,7 +121,7 @@ def multiplicative_weights(
         return step.then(_shrink, step.gradients, rate=rate).replace(rate=rate)
 
     constraint = Simplex() if constraint is None else constraint
-    return method(Entropy(), constraint, stabilized(learning_rate, multiply))
+    return method(Places(Entropy(), constraint), stabilized(learning_rate, multiply))
 
 
 def _shrink(theta: Array, space: Space, losses: Array, rate: Array) -> Array:

@@ -10,8 +10,11 @@ from jax import Array
 from jaxmirror._core.arrays import PyTree, wide_zeros
 from jaxmirror.optimizers.method import method
 from jaxmirror.stages.average import average_iterates
-from jaxmirror.stages.dual_step import LearningRate, check_rate, dual_step, jump
+from jaxmirror.stages.dual_step import LearningRate, dual_step, dual_step_in
+from jaxmirror.stages.moves import jump
+from jaxmirror.stages.places import Places
 from jaxmirror.stages.pull import magnet as magnet_stage
+from jaxmirror.stages.schedules import check_rate, value_at
 from jaxmirror.stages.step import Step
 
 
@@ -48,13 +51,14 @@ def mirror_prox(
     rate = (lambda count: learning_rate(count // 2)) if callable(learning_rate) else learning_rate
 
     def weight(count: Array) -> Array:
-        return jnp.where(count % 2 == 0, 0, jnp.mean(rate(count)) if callable(rate) else 1)
+        size = jnp.mean(value_at(rate, count)) if callable(rate) else 1
+        return jnp.where(count % 2 == 0, 0, size)
 
     back = optax.GradientTransformationExtraArgs(
         lambda params: ProxState(jnp.zeros((), bool), wide_zeros(params)), _step_back
     )
-    stages = back, dual_step(rate), average_iterates(weight)
-    return method(geometry, constraint, *stages, penalty=penalty)
+    places = Places(geometry, constraint, penalty)
+    return method(places, back, dual_step_in(places, rate), average_iterates(weight), watched=True)
 
 
 class ProxState(NamedTuple):
@@ -67,7 +71,7 @@ class ProxState(NamedTuple):
 def _step_back(
     step: Step, state: ProxState, params: PyTree = None, **extra: Any
 ) -> tuple[Step, ProxState]:
-    back = state.trial & ~step.memory.edited()
+    back = state.trial & ~step.memory.edited
     base = jax.tree.map(lambda old, new: jnp.where(back, old, new), state.base, step.memory.dual)
     return step.then(jump, base), ProxState(~state.trial, base)
 
@@ -91,8 +95,9 @@ def magnetic_mirror_descent(
         learning_rate: A number or a schedule.
         geometry: A geometry, or a pytree prefix of them.
         constraint: A set, or a pytree prefix of them.
-        strength: A number, at least 0.
+        strength: A number, at least 0, or a schedule.
         magnet: Shaped as the parameters. `None` puts the potential h in place of the divergence.
+            To move it, pass `update(..., magnet=)` at each step.
         penalty: A penalty, or a pytree prefix of them.
 
     Example:
@@ -104,4 +109,4 @@ def magnetic_mirror_descent(
     """
     check_rate(learning_rate, "Magnetic mirror descent")
     stages = dual_step(learning_rate), magnet_stage(strength, magnet)
-    return method(geometry, constraint, *stages, penalty=penalty)
+    return method(Places(geometry, constraint, penalty), *stages)

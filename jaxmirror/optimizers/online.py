@@ -5,12 +5,15 @@ from typing import Literal
 import optax
 
 from jaxmirror._core.arrays import PyTree
-from jaxmirror.optimizers.descent import mirror_descent
 from jaxmirror.optimizers.method import method
-from jaxmirror.stages.dual_step import LearningRate
+from jaxmirror.stages.dual_step import LearningRate, dual_step_in
 from jaxmirror.stages.lazy import lazy_step
 from jaxmirror.stages.optimism import optimism
+from jaxmirror.stages.places import Places
 from jaxmirror.stages.pull import stabilized_step
+from jaxmirror.stages.schedules import check_rate
+
+Stabilization = Literal["dual", "primal"] | None
 
 
 def online_mirror_descent(
@@ -18,7 +21,7 @@ def online_mirror_descent(
     geometry: PyTree,
     constraint: PyTree = None,
     *,
-    stabilization: Literal["dual", "primal"] | None = "dual",
+    stabilization: Stabilization = "dual",
     penalty: PyTree = None,
 ) -> optax.GradientTransformationExtraArgs:
     """Mirror descent whose regret stays sublinear when the rate falls.
@@ -27,7 +30,7 @@ def online_mirror_descent(
     those of Fang, Harvey, Portella and Friedlander (2022). At a constant rate all are the same.
 
     Args:
-        learning_rate: A number or a schedule.
+        learning_rate: A number or a schedule. If stabilised, it must not reach zero.
         geometry: A geometry, or a pytree prefix of them.
         constraint: A set, or a pytree prefix of them.
         stabilization: Whether to mix in the start before the projection (`"dual"`), after it
@@ -41,12 +44,18 @@ def online_mirror_descent(
         >>> print(jnp.array_str(run.params, precision=4))
         [-0.5046]
     """
+    places = Places(geometry, constraint, penalty)
+    return method(places, _step(places, learning_rate, stabilization))
+
+
+def _step(
+    places: Places, learning_rate: LearningRate, stabilization: Stabilization
+) -> optax.GradientTransformationExtraArgs:
     if stabilization is None:
-        return mirror_descent(learning_rate, geometry, constraint, penalty=penalty)
+        return dual_step_in(places, learning_rate)
     if stabilization not in ("dual", "primal"):
         raise ValueError(f"stabilization is {stabilization!r}. Pass 'dual', 'primal' or None.")
-    step = stabilized_step(learning_rate, primal=stabilization == "primal")
-    return method(geometry, constraint, step, penalty=penalty)
+    return stabilized_step(learning_rate, primal=stabilization == "primal")
 
 
 def dual_averaging(
@@ -62,7 +71,7 @@ def dual_averaging(
     parameters are edited, they become the start, and the sum begins again.
 
     Args:
-        learning_rate: A number or a schedule.
+        learning_rate: A number, or a schedule that does not reach zero.
         geometry: A geometry, or a pytree prefix of them.
         constraint: A set, or a pytree prefix of them.
         penalty: A penalty, or a pytree prefix of them.
@@ -73,7 +82,8 @@ def dual_averaging(
         >>> print(jm.run_online(opt, jnp.dot, [0], [[1], [1], [1], [1], [-1]]).params)
         [-1.]
     """
-    return method(geometry, constraint, lazy_step(learning_rate, constraint), penalty=penalty)
+    step = lazy_step(learning_rate, constraint)
+    return method(Places(geometry, constraint, penalty), step, watched=True)
 
 
 def optimistic_mirror_descent(
@@ -81,9 +91,10 @@ def optimistic_mirror_descent(
     geometry: PyTree,
     constraint: PyTree = None,
     *,
+    stabilization: Stabilization = None,
     penalty: PyTree = None,
 ) -> optax.GradientTransformationExtraArgs:
-    """Stabilised mirror descent on g + m⁺ − m, where m⁺ is a guess at the next gradient.
+    """Mirror descent on g + m⁺ − m, where m⁺ is a guess at the next gradient.
 
     The guess is the last gradient, or `update(..., hint=)`. The regret grows with the errors of
     the guesses, not with the gradients. In a zero-sum game, it converges where plain steps cycle.
@@ -92,6 +103,7 @@ def optimistic_mirror_descent(
         learning_rate: A number or a schedule.
         geometry: A geometry, or a pytree prefix of them.
         constraint: A set, or a pytree prefix of them.
+        stabilization: As in `online_mirror_descent`. A regret bound at a falling rate needs it.
         penalty: A penalty, or a pytree prefix of them.
 
     Example:
@@ -100,4 +112,6 @@ def optimistic_mirror_descent(
         >>> print(jm.run_online(opt, jnp.dot, [0], [[1], [1]]).params)
         [-1.5]
     """
-    return method(geometry, constraint, stabilized_step(learning_rate), optimism(), penalty=penalty)
+    check_rate(learning_rate, "Optimistic mirror descent")
+    places = Places(geometry, constraint, penalty)
+    return method(places, _step(places, learning_rate, stabilization), optimism())

@@ -16,7 +16,8 @@ from jaxmirror._core.checks import check_broadcast, enforce
 from jaxmirror._core.trees import map_leaves
 from jaxmirror.geometry.entropy import Entropy
 from jaxmirror.numerics.special import log
-from jaxmirror.stages.memory import Memory, ProjectState, fingerprint
+from jaxmirror.stages.memory import Memory, ProjectState, fingerprint, recall
+from jaxmirror.stages.slots import slots_of
 
 
 def awake_weights(params: PyTree, available: PyTree, state: optax.OptState = None) -> PyTree:
@@ -81,16 +82,18 @@ def _logs(params: PyTree, state: optax.OptState) -> PyTree:
     def remembers(node: Any) -> bool:
         return isinstance(node, ProjectState | Memory)
 
-    def shapes(tree: PyTree) -> list[tuple[int, ...]]:
-        return [leaf.shape for leaf in jax.tree.leaves(tree)]
+    def fits(node: Any) -> bool:
+        slots = slots_of(node.dual) if remembers(node) else []
+        return [getattr(slot, "shape", None) for slot in slots] == [x.shape for x in points]
 
-    for memory in filter(remembers, jax.tree.leaves(state, remembers)):
-        if shapes(memory.dual) == shapes(params):
-            h, known = Entropy(), getattr(memory, "expected", params)
-            entropic = memory.fingerprint == fingerprint([h])
-            rows = zip(*map(jax.tree.leaves, (params, known, memory.dual)), strict=True)
-            return [h.recall(widen(x), widen(old), dual, entropic) for x, old, dual in rows]
-    return jax.tree.map(lambda x: log(widen(x)), params)
+    points = jax.tree.leaves(params)
+    entropic, plain = [Entropy()] * len(points), [log(widen(x)) for x in points]
+    memory = next(filter(fits, jax.tree.leaves(state, remembers)), None)
+    if memory is None:
+        return plain
+    memory = recall(memory, entropic, params)
+    holds_logs = memory.fingerprint == fingerprint(entropic)
+    return map_leaves(lambda x, dual: jnp.where(holds_logs, dual, x), plain, memory.dual)
 
 
 def _restrict(x: Array, logs: Array, awake: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxmirror._core.arrays import Axis, as_number, epsilon, like, times, working_dtype
-from jaxmirror._core.checks import Condition, check_broadcast, namespace
+from jaxmirror._core.checks import Condition, check_broadcast, namespace, rounded_up_to_zero
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.numerics.vectors import finite_part, largest
 from jaxmirror.penalties.base import Absorbed, Penalty, Weighted
@@ -22,7 +22,7 @@ class Divergence(Weighted):
     """weight·D(x, reference), in the geometry's own divergence. The weight is a scalar."""
 
     reference: Any = eqx.field(converter=as_number)
-    weight: Any = eqx.field(converter=as_number)
+    weight: Any = eqx.field(converter=rounded_up_to_zero)
     geometry: Geometry | None = eqx.field(default=None, repr=False)
     turn: ClassVar[int] = 0
 

@@ -6,7 +6,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import Axis, as_number
+from jaxmirror._core.arrays import Axis
+from jaxmirror._core.checks import rounded_up_to_zero
 from jaxmirror.geometry._grouped import WithGroups
 from jaxmirror.geometry._part import AlongAxis
 from jaxmirror.geometry.base import Geometry
@@ -33,7 +34,7 @@ class GroupL1(AlongAxis, Weighted):
          [0.  0. ]]
     """
 
-    weight: Any = eqx.field(converter=as_number)
+    weight: Any = eqx.field(converter=rounded_up_to_zero)
     axis: Axis = eqx.field(converter=as_axis, static=True)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:

@@ -6,7 +6,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import Axis, against, as_number
+from jaxmirror._core.arrays import Axis, against
+from jaxmirror._core.checks import rounded_up_to_zero
 from jaxmirror.geometry._derived import Kinked
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.separable import Separable
@@ -26,7 +27,7 @@ def is_nonnegative(geometry: Geometry, constraint: ConvexSet = WHOLE_DOMAIN) -> 
 class L1(Weighted):
     """Σ weight·|x|. The weight is a scalar, or broadcasts against x."""
 
-    weight: Any = eqx.field(converter=as_number)
+    weight: Any = eqx.field(converter=rounded_up_to_zero)
     turn: ClassVar[int] = 2
 
     def coupled_axes(self) -> Axis:

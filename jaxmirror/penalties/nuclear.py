@@ -6,7 +6,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import against, as_number
+from jaxmirror._core.arrays import against
+from jaxmirror._core.checks import rounded_up_to_zero
 from jaxmirror.geometry._part import OnMatrices
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
@@ -39,7 +40,7 @@ class Nuclear(OnMatrices, Weighted):
          [0.5 0.5]]
     """
 
-    weight: Any = eqx.field(converter=as_number)
+    weight: Any = eqx.field(converter=rounded_up_to_zero)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         check_matrix("Nuclear", shape, "L1 or GroupL1")

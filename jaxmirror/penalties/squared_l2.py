@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmirror._core.arrays import Axis, against, as_number, like
+from jaxmirror._core.arrays import Axis, against, like
+from jaxmirror._core.checks import rounded_up_to_zero
 from jaxmirror.geometry._derived import Blend, Flat, Scaled
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
@@ -36,7 +37,7 @@ def is_flat(geometry: Geometry) -> bool:
 class SquaredL2(Weighted):
     """Σ weight/2·x². The weight is a scalar, or broadcasts against x."""
 
-    weight: Any = eqx.field(converter=as_number)
+    weight: Any = eqx.field(converter=rounded_up_to_zero)
     turn: ClassVar[int] = 1
 
     def coupled_axes(self) -> Axis:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmirror._core.arrays import Axis, PyTree, as_number, tree_against, widen
-from jaxmirror._core.checks import Condition
+from jaxmirror._core.arrays import Axis, PyTree, tree_against, widen
+from jaxmirror._core.checks import Condition, rounded_up_to_zero
 from jaxmirror.geometry._derived import nearest_to_zero
 from jaxmirror.geometry._part import AlongAxis
 from jaxmirror.geometry.base import Geometry, filled
@@ -28,7 +28,7 @@ from jaxmirror.sets.entrywise import Slice, project_below_slice
 class Ball(AlongAxis, ConvexSet):
     """The arrays in which each slice has a norm of at most `radius`."""
 
-    radius: Any = eqx.field(converter=as_number, default=1.0)
+    radius: Any = eqx.field(converter=rounded_up_to_zero, default=1.0)
 
     @abc.abstractmethod
     def norms(self, x: Array) -> Array:

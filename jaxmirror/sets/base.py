@@ -3,7 +3,7 @@
 import abc
 import enum
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -59,6 +59,9 @@ class Route(NamedTuple):
 
 class ConvexSet(Part):
     """A closed convex set. The feasible region is its intersection with a geometry's domain."""
+
+    is_entrywise: ClassVar[bool] = False
+    """Whether `own_bounds` are all of its constraints."""
 
     def contains(self, x: Any, tol: float | None = None) -> Array:
         """Whether `x` is in the set, to a relative tolerance that defaults to its rounding."""

@@ -1,7 +1,7 @@
 """Bounds on each entry, and no constraint at all."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -59,6 +59,7 @@ class Box(Bounded):
 
     lower: Any = eqx.field(converter=as_number)
     upper: Any = eqx.field(converter=as_number)
+    is_entrywise: ClassVar[bool] = True
 
     def coupled_axes(self) -> Axis:
         return ()

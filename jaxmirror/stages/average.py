@@ -1,5 +1,6 @@
 """The running average of the iterates."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,11 +10,11 @@ from jax import Array
 
 from jaxmirror._core.arrays import PyTree, as_inexact, like, real_dtype, wide_zeros, widen
 from jaxmirror._core.checks import required
-from jaxmirror._core.trees import with_leaves
+from jaxmirror._core.trees import subtree, with_leaves
 from jaxmirror._jax.compilation import jit
 from jaxmirror.numerics.implicit import with_tangent
-from jaxmirror.stages.dual_step import increment
 from jaxmirror.stages.landing import rounded
+from jaxmirror.stages.schedules import increment, value_at
 
 
 class Mean(NamedTuple):
@@ -82,7 +83,7 @@ def average_iterates(
     ) -> tuple[Any, AverageState]:
         if params is None:
             raise ValueError("Averaging needs the parameters: call update(grads, state, params).")
-        weight = 1.0 if weights is None else weights(state.seen)
+        weight = 1.0 if weights is None else value_at(weights, state.seen)
         weight = required(weight, lambda w: w >= 0, "An iterate's weight is negative or NaN.")
         seen, weight = increment(state.seen), like(weight, state.weight.average)
         mean_weight = state.weight.blend(weight, 1 / like(seen, weight))
@@ -97,12 +98,13 @@ def average_iterates(
 def averaged(state: optax.OptState, default: PyTree = None) -> PyTree:
     """The output point in an optimizer's state: the average that it keeps.
 
-    `average_iterates`, `accelerated_mirror_descent` and `mirror_prox` keep one. Of several in a
-    chain, this is the last.
+    `average_iterates`, `accelerated_mirror_descent` and `mirror_prox` keep one. Each leaf comes
+    from the last that holds it, so the groups of `optax.partition` are put together again.
 
     Args:
         state: An optimizer's state, however wrapped.
-        default: What to return if the state keeps no average. Without it, that is an error.
+        default: What stands in where no average is kept, such as the parameters. Without it, a
+            leaf that has none is an `optax.MaskedNode`, and a state that has none is an error.
     """
 
     def keeps_one(node: Any) -> bool:
@@ -113,4 +115,19 @@ def averaged(state: optax.OptState, default: PyTree = None) -> PyTree:
         raise ValueError(
             "This state keeps no average. Use optax.chain(optimizer, jm.average_iterates())."
         )
-    return found[-1].mean.average if found else default
+    if not found:
+        return default
+    averages = [state.mean.average for state in reversed(found)]
+    return functools.reduce(_unmasked, averages if default is None else [*averages, default])
+
+
+def _unmasked(tree: PyTree, other: PyTree) -> PyTree:
+    """`tree`, with the part of `other` at the same keys for each part that optax has masked."""
+
+    def is_masked(node: Any) -> bool:
+        return isinstance(node, optax.MaskedNode)
+
+    def fill(path: Any, node: Any) -> Any:
+        return subtree(other, path, node) if is_masked(node) else node
+
+    return jax.tree.map_with_path(fill, tree, is_leaf=is_masked)

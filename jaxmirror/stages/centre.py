@@ -17,8 +17,8 @@ from jaxmirror.stages.maps import begin, stateless
 def centre_gradients(constraint: PyTree) -> optax.GradientTransformationExtraArgs:
     """Subtract from the gradients their mean over each simplex. It stands first in a chain.
 
-    Adam and its kin scale each entry alone, so gradients of one sign become equal steps, which
-    the projection on a simplex cancels. Centred gradients have both signs until the optimum. The
+    A simplex ignores a constant in the gradient, but clipping and Adam's running moments do not.
+    Where that constant is large, or changes from batch to batch, it shortens their steps. The
     mean is weighted by each entry's distance from its bounds. Plain steps are not affected.
 
     Args:
@@ -40,7 +40,7 @@ def centre_gradients(constraint: PyTree) -> optax.GradientTransformationExtraArg
         if not isinstance(K, Simplex):
             raise ValueError(
                 f"centre_gradients knows simplices and boxes, but not {type(K).__name__}. On that "
-                "set, take the dual step with a rate, a schedule or momentum."
+                "set, leave it out."
             )
         K.check_shape(x.shape)
         lower, upper = tree_against(K.own_bounds(), widen(x))

@@ -23,6 +23,13 @@ def _applied(params: Array, update: Array) -> Array:
     return rounded(params.astype(wide) + update.astype(wide), params.dtype)
 
 
+def _next_float(x: Array, sign: int) -> Array:
+    """As `nextafter`, at a fraction of its cost: this much of ε·|x| rounds to one float."""
+    info, wide = jnp.finfo(x.dtype), widen(x)
+    spacing = jnp.maximum(0.625 * float(info.eps) * jnp.abs(wide), float(info.smallest_subnormal))
+    return rounded(wide + sign * spacing, x.dtype)
+
+
 def land(region: Region, x: Array, params: Array, dtype: DTypeLike) -> tuple[Array, Array]:
     """The update of `dtype` that takes `params` to `x`, and the parameters that it gives.
 
@@ -34,14 +41,14 @@ def land(region: Region, x: Array, params: Array, dtype: DTypeLike) -> tuple[Arr
     fixed, landed, target = lax.stop_gradient((update, _applied(params, update), target))
     bounds, edges = tree_against((region.bounds(), region.geometry.bounds()), params)
     nudged = fixed
-    for bound, edge, past, inward in zip(
-        bounds, edges, (jnp.less, jnp.greater), (jnp.inf, -jnp.inf), strict=True
+    for bound, edge, past, sign in zip(
+        bounds, edges, (jnp.less, jnp.greater), (1, -1), strict=True
     ):
         if bound is not None:
             outside = past(landed, bound)
             if edge is not None:
                 outside |= (landed == edge) & (target != edge) & (fixed != 0)
-            nudged = jnp.where(outside, jnp.nextafter(fixed, jnp.asarray(inward, dtype)), nudged)
+            nudged = jnp.where(outside, _next_float(fixed, sign), nudged)
     update = with_tangent(nudged, update)
     return update, _applied(params, update)
 

@@ -1,33 +1,54 @@
 """The remembered dual point, and whether it still belongs to the parameters."""
 
 import zlib
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxmirror._core.arrays import PyTree
+from jaxmirror._core.arrays import PyTree, epsilon, widen
 from jaxmirror._core.trees import with_leaves
+from jaxmirror._jax import meshes
 from jaxmirror._jax.compilation import jit
+from jaxmirror.geometry._edge import has_edge
 from jaxmirror.geometry.base import Geometry
+from jaxmirror.geometry.euclidean import Euclidean
+from jaxmirror.geometry.separable import Separable
+from jaxmirror.numerics.checksum import checksum_of_all
+from jaxmirror.numerics.implicit import with_tangent
+from jaxmirror.numerics.vectors import finite_part, largest
 from jaxmirror.projection.region import regions_of
+from jaxmirror.stages.landing import rounded
+from jaxmirror.stages.slots import Absent, Present, Watched, filled, layout_of, slots_of, with_slots
+
+_UPGRADE = (
+    "If it was saved by an earlier release, or restored with no target, pass it through "
+    "jaxmirror.upgrade_state(saved, optimizer, params)."
+)
 
 
 class ProjectState(NamedTuple):
     """What `project` remembers.
 
     Attributes:
-        dual: ∇h of the iterate, in float32 at least. It holds what rounded parameters lose.
-        expected: The parameters that `optax.apply_updates` should have made of the last update.
+        dual: ∇h of the iterate, in float32 at least. It holds what rounded parameters lose. For
+            a geometry with numbers it is stored less ∇h of the parameters, so that it outlives
+            a change of those numbers. A leaf that is its own dual point has no array here.
+        checksum: Of the parameters that `optax.apply_updates` should have made of the last update.
         warm: Where an iterative projection starts next; `None` for the others.
-        fingerprint: A checksum of the geometry that `dual` belongs to.
+        fingerprint: A checksum of the kinds of geometry that `dual` belongs to.
+        format_2_see_upgrade_state: Nothing. Orbax and Flax quote its name when they cannot
+            restore an older checkpoint into this state.
     """
 
     dual: PyTree
-    expected: PyTree
+    checksum: Array
     warm: PyTree
     fingerprint: Array
+    format_2_see_upgrade_state: None = None
 
 
 class Memory(NamedTuple):
@@ -35,56 +56,138 @@ class Memory(NamedTuple):
 
     A loop that owns its parameters carries this in place of the state, and checks only once.
     `project` then returns the next parameters themselves, not an update.
+
+    Attributes:
+        dual: The whole dual point of every leaf.
+        edited: Whether the parameters have changed since the last update.
+        layout: Which leaves the state stores.
     """
 
     dual: PyTree
-    edits: list[Array]
+    edited: Array
     warm: PyTree
     fingerprint: Array
+    layout: PyTree
 
-    def edited(self) -> Array:
-        """Whether the parameters or the geometry have changed since the last update."""
-        return jnp.any(jnp.array(self.edits, bool))
+    def stored(self, geometries: list[Geometry], points: list[Array]) -> ProjectState:
+        """The state that goes with parameters whose leaves are `points`."""
+        slots = slots_of(self.layout)
+        rows = zip(slots, geometries, jax.tree.leaves(self.dual), points, strict=True)
+        duals = [_as_stored(*row) if isinstance(slot, Present) else None for slot, *row in rows]
+        dual = filled(self.layout, duals)
+        return ProjectState(dual, checksum_of(slots, points), self.warm, self.fingerprint)
 
-    def stored(self, params: PyTree) -> ProjectState:
-        """The state that goes with `params`."""
-        expected = with_leaves(self.dual, map(jnp.copy, jax.tree.leaves(params)))
-        return ProjectState(self.dual, expected, self.warm, self.fingerprint)
+
+def first_memory(
+    geometries: list[Geometry], params: PyTree, warm: PyTree, *, watched: bool
+) -> Memory:
+    """The memory at `params`. If `watched`, edits show in every leaf, stored or not."""
+    points = jax.tree.leaves(params)
+    unstored = Watched() if watched else Absent()
+    slots = [
+        unstored if type(h) is Euclidean and jnp.finfo(x.dtype).bits >= 32 else Present()
+        for h, x in zip(geometries, points, strict=True)
+    ]
+    dual = with_leaves(params, map(dual_of, geometries, points))
+    kinds = jnp.asarray(fingerprint(geometries))
+    return Memory(dual, jnp.asarray(False), warm, kinds, with_leaves(params, slots))
 
 
-def recall(state: ProjectState | Memory, geometry: PyTree, params: PyTree) -> Memory:
+def checksum_of(slots: list[Any], points: list[Array]) -> Array:
+    """The checksum of those `points` in which a state with these slots looks for edits."""
+    pairs = zip(slots, points, strict=True)
+    return checksum_of_all([x for slot, x in pairs if not isinstance(slot, Absent)])
+
+
+def fingerprint(geometries: Sequence[Geometry]) -> np.uint32:
+    """A checksum of the kinds of the geometries."""
+    names = dict.fromkeys(type(geometry).__name__ for geometry in geometries)
+    return np.uint32(zlib.crc32(" ".join(names).encode()))
+
+
+def uncounted(kinds: Any) -> Any:
+    """The fingerprint of a state whose dual points are whole, as those of format 1 were."""
+    return ~kinds
+
+
+def geometries_of(geometry: PyTree, params: PyTree) -> list[Geometry]:
+    """The geometry of each leaf, staged for it."""
+    return [region.geometry for region in regions_of(geometry, None, params)]
+
+
+def recall(state: ProjectState | Memory, geometries: Sequence[Geometry], params: PyTree) -> Memory:
     """The dual point of `params`: the remembered one, except where they have been changed."""
     if isinstance(state, Memory):
         return state
-    geometries = [region.geometry for region in regions_of(geometry, None, params)]
-    now = fingerprint(geometries)
-    trusted = now == state.fingerprint
-    rows = zip(geometries, *map(jax.tree.leaves, (params, state.expected, state.dual)), strict=True)
-    pairs = [_recall(*row, trusted) for row in rows]
-    dual = with_leaves(state.dual, [pair[0] for pair in pairs])
-    return Memory(dual, [pair[1] for pair in pairs], state.warm, now)
+    if not isinstance(state, ProjectState) or getattr(state.checksum, "dtype", None) != jnp.uint32:
+        raise ValueError(f"This is not a state that the optimizer's init gives. {_UPGRADE}")
+    points = jax.tree.leaves(params)
+    slots, layout = slots_of(state.dual) if points else [], layout_of(state.dual)
+    if len(slots) != len(points):
+        raise ValueError(
+            f"The state is for {len(slots)} arrays of parameters, but there are {len(points)}. "
+            "Call init with these parameters."
+        )
+    pairs = zip(geometries, slots, strict=True)
+    if any(isinstance(slot, tuple) and type(h) is not Euclidean for h, slot in pairs):
+        raise ValueError("The state is for Euclidean(), but the geometry is another. Call init.")
+    kinds = fingerprint(geometries)
+    counted, whole = state.fingerprint == kinds, state.fingerprint == uncounted(kinds)
+    untouched = (counted | whole) & (state.checksum == checksum_of(slots, points))
+    duals = [
+        dual_of(h, x) if isinstance(slot, tuple) else _recall(h, x, slot, counted, untouched)
+        for h, x, slot in zip(geometries, points, slots, strict=True)
+    ]
+    # Flax's nnx passes init and update different trees, and the state keeps the first.
+    dual = with_slots(layout, duals) if points else params
+    return Memory(dual, ~untouched, state.warm, jnp.asarray(kinds), layout)
+
+
+@jit
+def dual_of(geometry: Geometry, x: Array) -> Array:
+    """∇h(x), in float32 at least."""
+    return geometry.mirror(widen(x))
+
+
+def nearest_dual(geometry: Geometry, x: Array, theta: Array) -> Array:
+    """A dual point of `x`: `theta` where that rounds to `x`, and ∇h(x) elsewhere."""
+    return _recall(geometry, x, theta, np.False_, np.False_)
+
+
+def _origin(geometry: Geometry, x: Array) -> Any:
+    """What a stored dual point is counted from."""
+    if not jax.tree.leaves(geometry):
+        return jnp.zeros((), x.dtype)
+    # The slope of ∇h overflows near an edge, and what is added here is taken off again.
+    return finite_part(geometry.mirror(lax.stop_gradient(x) if has_edge(geometry) else x))
+
+
+@jit
+def _as_stored(geometry: Geometry, theta: Array, x: Array) -> Array:
+    return theta - _origin(geometry, x.astype(theta.dtype))
 
 
 @jit
 def _recall(
-    geometry: Geometry, x: Array, expected: Array, dual: Array, trusted: Array
-) -> tuple[Array, Array]:
-    x, expected = x.astype(dual.dtype), expected.astype(dual.dtype)
-    return geometry.recall(x, expected, dual, trusted), ~trusted | jnp.any(x != expected)
+    geometry: Geometry, given: Array, stored: Array, counted: Array, untouched: Array
+) -> Array:
+    """The stored dual point, or after an edit those parts of it that still round to `given`."""
+    x = given.astype(stored.dtype)
+    theta = stored + jnp.where(counted, _origin(geometry, x), 0)
+    if not isinstance(geometry, Separable):
+        size = largest(x, geometry.coupled_axes(), keepdims=True)
 
+        def agrees() -> Array:
+            error = jnp.abs(x - geometry.inverse_mirror(lax.stop_gradient(theta)))
+            return error <= (epsilon(given) + 16 * epsilon(x)) * size
 
-def fingerprint(geometries: list[Geometry]) -> Array:
-    """A checksum of the kinds of the geometries, and of their numbers."""
-    return _checksum(list({id(geometry): geometry for geometry in geometries}.values()))
-
-
-@jit
-def _checksum(geometries: list[Geometry]) -> Array:
-    names = " ".join(type(geometry).__name__ for geometry in geometries)
-    checksum = jnp.uint32(zlib.crc32(names.encode()))
-    for number in jax.tree.leaves(lax.stop_gradient(geometries)):
-        parts = jnp.stack([jnp.real(number), jnp.imag(number)]).astype(jnp.float32)
-        bits = lax.bitcast_convert_type(parts, jnp.uint32).ravel()
-        mixed = (bits ^ (bits >> 15)) * (2 * jnp.arange(bits.size, dtype=jnp.uint32) + 1)
-        checksum = 31 * checksum + jnp.sum(mixed, dtype=jnp.uint32)
-    return checksum
+        trusted = meshes.cond(untouched, lambda: jnp.ones_like(x, bool), agrees)
+        return geometry.recall(x, x, theta, trusted)
+    y = geometry.inverse_mirror(theta)
+    error = jnp.abs(x - y)
+    agree = error <= epsilon(given) * jnp.abs(x)
+    if given.dtype == jnp.float16:  # which underflows long before its dual point's dtype
+        agree |= rounded(y, given.dtype) == given
+    # Where x shows the dual point well, derivatives follow a nudge to x alone.
+    known = with_tangent(x, jnp.where(error <= epsilon(x) ** 0.5 * jnp.abs(x), y, x))
+    return geometry.recall(x, known, theta, untouched | agree)

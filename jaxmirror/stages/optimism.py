@@ -9,7 +9,7 @@ from jax import Array
 from jaxmirror._core.arrays import PyTree, as_arrays, wide_zeros
 from jaxmirror._core.checks import check_broadcast
 from jaxmirror._core.trees import map_leaves
-from jaxmirror.stages.dual_step import move_down
+from jaxmirror.stages.moves import move_down
 from jaxmirror.stages.step import Step, expect_step
 
 

@@ -1,8 +1,6 @@
 """The last stage: it projects, and remembers the dual point."""
 
 import functools
-import itertools
-from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -11,18 +9,19 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxmirror._core.arrays import PyTree, as_inexact, widen
-from jaxmirror._core.checks import Checked, enforce, on_host
-from jaxmirror._core.trees import map_leaves, with_leaves
+from jaxmirror._core.arrays import PyTree, as_inexact
+from jaxmirror._core.checks import enforce, on_host
+from jaxmirror._core.trees import with_leaves
 from jaxmirror._jax.compilation import jit
-from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
-from jaxmirror.projection.region import Region, regions_of
+from jaxmirror.projection.region import Region
 from jaxmirror.sets.base import Algorithm
-from jaxmirror.stages.dual_step import shift
 from jaxmirror.stages.landing import land, rounded, update_dtype
 from jaxmirror.stages.maps import begin
-from jaxmirror.stages.memory import Memory, ProjectState, fingerprint, recall
+from jaxmirror.stages.memory import Memory, ProjectState, first_memory, recall
+from jaxmirror.stages.moves import shift
+from jaxmirror.stages.places import Places, announce
+from jaxmirror.stages.slots import Absent, slots_of, stand_in
 from jaxmirror.stages.step import Space, Step, expect_step
 
 
@@ -32,91 +31,103 @@ def project(
     """The fourth stage: x⁺ = argmin over z in the set of D(z, x'). It returns x⁺ − x.
 
     The state remembers the dual point, so a weight that underflows can still come back. Where
-    the parameters or the geometry have changed since the last update, the step starts from the
-    parameters. With `Euclidean()`, this stage also works after any ordinary optimizer.
+    the parameters have been edited since the last update, the step starts from them. With
+    `Euclidean()`, this stage also works after any ordinary optimizer, as a plain projection.
 
     Args:
         geometry: The geometry that `mirror` was given.
         constraint: A set, or a pytree prefix of them. `None` is the geometry's whole domain.
         penalty: A penalty, or a pytree prefix of them. Its prox is weighted by the step's rate.
     """
+    return project_in(Places(geometry, constraint, penalty))
 
-    checked: set[Hashable] = set()
 
-    def regions_for(params: PyTree) -> list[Region]:
-        """The regions, checked against each layout of parameters once: checks are slow."""
-        regions = regions_of(geometry, constraint, params, penalty)
-        leaves, structure = jax.tree.flatten(params)
-        layout = structure, tuple((x.shape, x.dtype) for x in leaves)
-        if layout not in checked:
-            for region, x in {id(r): (r, x) for r, x in zip(regions, leaves, strict=True)}.values():
-                region.check(x)
-            checked.add(layout)
-        return regions
+def project_in(places: Places, *, watched: bool = False) -> optax.GradientTransformationExtraArgs:
+    """`project`. If `watched`, `Memory.edited` shows an edit to any leaf."""
 
     def init(params: PyTree) -> ProjectState:
         leaves = _floating_leaves(params)
-        regions = regions_for(with_leaves(params, leaves))
-        pairs = list(zip(regions, leaves, strict=True))
-        for region, leaf in pairs:
+        if not leaves:
+            return _without_parameters(places, params)
+        given, params = jax.tree.leaves(params), with_leaves(params, leaves)
+        regions = places.regions(params)
+        for region, leaf in zip(regions, leaves, strict=True):
             enforce(on_host(region.geometry).domain_conditions(on_host(leaf)))
-        colds = [region.cold(leaf) for region, leaf in pairs]
-        return ProjectState(
-            # Copies, since a state that aliased the parameters could not be donated with them.
-            dual=with_leaves(params, [jnp.copy(_mirror(r.geometry, leaf)) for r, leaf in pairs]),
-            expected=with_leaves(params, map(jnp.copy, leaves)),
-            warm=_present(colds) if leaves else _stand_in(geometry, constraint),
-            fingerprint=fingerprint([region.geometry for region in regions]),
-        )
+        announce(given, regions)
+        geometries = [region.geometry for region in regions]
+        warm = _present(list(map(Region.cold, regions, leaves)))
+        return first_memory(geometries, params, warm, watched=watched).stored(geometries, leaves)
 
     def update(
         updates: Any, state: ProjectState | Memory, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, ProjectState | Memory]:
-        step = _finished_step(updates, params, geometry)
-        regions = regions_for(step.params)
-        if step.rate is None and any(region.penalty is not None for region in regions):
-            raise ValueError(
-                "A penalty is weighted by the learning rate, which an optax optimizer does not "
-                "tell. Pass a number or a schedule as the rate, or add the penalty to the loss."
-            )
-        rate = None if penalty is None else step.rate
-        memory = step.memory or recall(state, geometry, step.params)
-        rows = zip(
-            regions, *map(jax.tree.leaves, (step.params, step.gradients, memory.dual)), strict=True
+        step = _finished_step(updates, params, places.geometry)
+        regions = places.regions(step.params)
+        if not regions:
+            return step.gradients, state
+        geometries = [region.geometry for region in regions]
+        memory = step.memory or recall(state, geometries, step.params)
+        owned = isinstance(state, Memory)
+        changes, duals, points, warms = _project_leaves(step, regions, memory, owned)
+        memory = memory._replace(
+            dual=with_leaves(memory.dual, duals),
+            edited=jnp.zeros_like(memory.edited) if owned else memory.edited,
+            warm=_present(warms),
         )
-        owned, intact, replay = isinstance(state, Memory), step.is_intact(), step.replay
-        warms, results = iter(state.warm if isinstance(state.warm, list) else ()), []
-        for index, (region, x, gradient, theta) in enumerate(rows):
-            theta = replay(index, theta, Space(region.geometry, Partial(_project, region)))
-            warm = None if state.warm is None or region.cold(x) is None else next(warms)
-            dtype = None if owned else update_dtype(gradient, x)
-            results.append(_finish(region, theta, warm, rate, x, intact, dtype))
-        # Flax's nnx passes init and update different trees, so each result takes its own shape.
-        changes, duals, points, warm = ([result[i] for result in results] for i in range(4))
-        dual = with_leaves(state.dual, duals)
-        warm = _present(warm) if regions else state.warm
-        if isinstance(state, Memory):
-            edits = [jnp.zeros_like(edit) for edit in state.edits]
-            return with_leaves(step.params, points), Memory(dual, edits, warm, state.fingerprint)
-        expected = map_leaves(lambda old, new: new.astype(old.dtype), state.expected, points)
-        state = ProjectState(dual, expected, warm, memory.fingerprint)
-        return with_leaves(step.gradients, changes), state
+        if owned:
+            return with_leaves(step.params, points), memory
+        if all(isinstance(slot, Absent) for slot in slots_of(memory.layout)):
+            return with_leaves(step.gradients, changes), state._replace(warm=memory.warm)
+        return with_leaves(step.gradients, changes), memory.stored(geometries, points)
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _project_leaves(step: Step, regions: list[Region], memory: Memory, owned: bool) -> list[Any]:
+    """Replay the step and project: lists of what `_finish` gives for each leaf."""
+    penalized = any(region.penalty is not None for region in regions)
+    if penalized and step.rate is None and step.normals is None:
+        raise ValueError(
+            "A penalty needs the dual step, but an optimizer stands before project. Make it the "
+            "rate: mirror_descent(optimizer, geometry, constraint, penalty=penalty)."
+        )
+    rows = zip(
+        regions, *map(jax.tree.leaves, (step.params, step.gradients, memory.dual)), strict=True
+    )
+    intact, warms, results, aims = step.is_intact(), iter(memory.warm or ()), [], []
+    for index, (region, x, gradient, theta) in enumerate(rows):
+        rate = None if region.penalty is None else step.rate
+        space = Space(region.geometry, Partial(_project, region), rate)
+        theta = step.replay(index, theta, space, primal=False)
+        if step.normals is not None:
+            theta, scales = step.normals.aim(index, region, x, theta)
+            aims.append((theta, scales))
+            rate = None if region.penalty is None else scales.prox_weight
+        theta = step.replay(index, theta, space, primal=True)
+        rate = 0.0 if step.penalty_paid and rate is not None else rate
+        warm = None if memory.warm is None or region.cold(x) is None else next(warms)
+        dtype = None if owned else update_dtype(gradient, x)
+        results.append(_finish(region, theta, warm, rate, x, intact, dtype))
+    columns = [list(column) for column in zip(*results, strict=True)]
+    if step.normals is not None:
+        step.normals.settle(aims, columns[1])
+    return columns
 
 
 def _present(warms: list[PyTree]) -> list[PyTree] | None:
     return [warm for warm in warms if warm is not None] or None
 
 
-def _stand_in(geometry: PyTree, constraint: PyTree) -> Array | None:
-    """The `warm` of no parameters. `optax.tree.map_params` needs a prefix of any real one."""
-    parts = (
-        jax.tree.leaves(tree, lambda node: isinstance(node, Checked))
-        for tree in (geometry, constraint)
+def _without_parameters(places: Places, params: PyTree) -> ProjectState:
+    stored = places.always(lambda region: type(region.geometry) is not Euclidean)
+    direct = places.always(
+        lambda region: (
+            region.penalty is None and region.route().algorithm is not Algorithm.ITERATIVE
+        )
     )
-    algorithms = {Region(*pair).route().algorithm for pair in itertools.product(*parts)}
-    return jnp.zeros((), bool) if Algorithm.ITERATIVE in algorithms else None
+    checksum, kinds = (jnp.zeros((), jnp.uint32) for _ in range(2))
+    dual, warm = params if stored else stand_in(), None if direct else stand_in()
+    return ProjectState(dual, checksum, warm, kinds)
 
 
 def _floating_leaves(params: PyTree) -> list[Array]:
@@ -135,11 +146,6 @@ def _finished_step(updates: Any, params: PyTree, geometry: PyTree) -> Step:
         if all(type(h) is Euclidean for h in step.geometries()):
             return step.then(shift, updates)
     return expect_step(updates, "project", primal=True).in_geometry(geometry)
-
-
-@jit
-def _mirror(geometry: Geometry, x: Array) -> Array:
-    return geometry.mirror(widen(x))
 
 
 _project = jit(Region.project)

@@ -9,13 +9,14 @@ import optax
 from jax import Array
 
 from jaxmirror._core.arrays import Axis, PyTree, as_arrays, like, real_dtype, wide_copy
-from jaxmirror._core.checks import check_broadcast, enforce, on_host, required
+from jaxmirror._core.checks import check_broadcast, enforce, on_host, required, rounded_up_to_zero
 from jaxmirror._core.trees import map_leaves
 from jaxmirror._jax.compilation import jit
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.stages.custom import move_primal
-from jaxmirror.stages.dual_step import check_rate, increment, rate_at, take_step
+from jaxmirror.stages.dual_step import take_step
 from jaxmirror.stages.maps import stateless
+from jaxmirror.stages.schedules import check_lasting_rate, increment, lasting, rate_at, value_at
 from jaxmirror.stages.step import Space, Step, expect_step
 
 
@@ -45,8 +46,8 @@ def share_of_fall(before: Array, after: Array) -> Array:
     return jnp.where(falls, before - after, 0) / jnp.where(falls, before, 1)
 
 
-def _primal_pull(theta: Array, space: Space, anchor: Array, *, share: Any, rate: Any) -> Array:
-    proximal = space._replace(project=lambda theta: space.project(theta, rate=rate))
+def _primal_pull(theta: Array, space: Space, anchor: Array, *, share: Any) -> Array:
+    proximal = space._replace(project=lambda theta: space.project(theta, rate=space.rate))
     share = like(share, theta)
     return move_primal(lambda x: x + share * (anchor - x), theta, proximal, projected=True)
 
@@ -69,7 +70,8 @@ def stabilized_step(
     rate that rises needs no stabilising: γ is at most 1.
 
     Args:
-        learning_rate: A number, or a schedule counted from 0.
+        learning_rate: A number, or a schedule counted from 0. At a rate of zero the parameters
+            would be the start again, so a schedule that reaches zero is refused.
         primal: Whether to mix the projected point with x₁, and not the dual point with θ₁.
     """
     return stabilized(learning_rate, take_step, primal=primal)
@@ -82,7 +84,7 @@ def stabilized(
     primal: bool = False,
 ) -> optax.GradientTransformationExtraArgs:
     """`stabilized_step`, with `descend(step, rate)` for the gradient step."""
-    check_rate(learning_rate, "Stabilisation")
+    check_lasting_rate(learning_rate, "Stabilisation")
 
     def init(params: PyTree) -> StabilizedState:
         count = jnp.zeros((), jnp.int32)
@@ -95,10 +97,11 @@ def stabilized(
         step, count = expect_step(updates, "stabilized_step", primal=False), increment(state.count)
         now, ahead = (like(rate_at(learning_rate, t), state.rate) for t in (state.count, count))
         rate = jnp.where(state.rate > now, state.rate, now)
-        step, share = descend(step, rate), share_of_fall(rate, ahead)
+        share = share_of_fall(rate, lasting(ahead, rate, "Stabilisation"))
+        step = descend(step.replace(count=state.count), rate)
         if primal:
-            step = step.then(_primal_pull, state.anchor, share=share, rate=step.rate)
-            step = step.replace(rate=0.0)  # the penalty has been paid
+            step = step.replace(primal=True).then(_primal_pull, state.anchor, share=share)
+            step = step.replace(primal=False, penalty_paid=True)
         else:
             step = pull(step, state.anchor, share)
         return step, StabilizedState(count, ahead, state.anchor)
@@ -112,22 +115,32 @@ def magnet(strength: Any, point: PyTree = None) -> optax.GradientTransformationE
     The move is θ' ← (θ' + η·strength·∇h(point)) / (1 + η·strength).
 
     Args:
-        strength: A number, at least 0.
+        strength: A number, at least 0, or a schedule counted as the rate's is.
         point: Shaped as the parameters. `None` adds strength·h(x), which for `Entropy` on a
-            simplex draws towards the uniform point.
+            simplex draws towards the uniform point. `update(..., magnet=)` overrides it.
     """
-    strength = required(
-        strength, lambda s: (s >= 0) & (s < jnp.inf), "The magnet needs a finite strength >= 0."
-    )
 
-    def attract(updates: Any, params: PyTree) -> Step:
+    def strength_at(count: Any) -> Any:
+        return required(
+            value_at(strength, count),
+            lambda s: (s >= 0) & (s < jnp.inf),
+            "The magnet needs a finite strength >= 0.",
+        )
+
+    if not callable(strength):
+        strength_at(None)
+
+    def update(
+        updates: Any, state: Any, params: PyTree = None, magnet: PyTree = None, **extra: Any
+    ) -> tuple[Step, Any]:
         step = expect_step(updates, "magnet", primal=False)
-        if step.rate is None:
+        if step.rate is None or (callable(strength) and step.count is None):
             raise ValueError("magnet must follow a dual_step whose rate is a number or a schedule.")
-        weight = step.rate * strength
-        return pull(step, None if point is None else _fitted(point, step), weight / (1 + weight))
+        weight, centre = step.rate * strength_at(step.count), point if magnet is None else magnet
+        anchor = None if centre is None else _fitted(centre, step)
+        return pull(step, anchor, weight / (1 + weight)), state
 
-    return stateless(attract)
+    return optax.GradientTransformationExtraArgs(lambda params: optax.EmptyState(), update)
 
 
 def _fitted(point: PyTree, step: Step) -> PyTree:
@@ -162,6 +175,7 @@ def fixed_share(share: Any, axis: Axis = -1) -> optax.GradientTransformationExtr
         ...     jm.fixed_share(0.01), jm.project(h, K),
         ... )
     """
+    share = rounded_up_to_zero(share)
     share = required(share, lambda s: (s >= 0) & (s <= 1), "fixed_share needs a share in [0, 1].")
 
     def spread(x: Array) -> Array:

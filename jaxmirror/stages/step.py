@@ -29,10 +29,16 @@ _SEAL = np.int8(3)  # an optax transformation that maps over a Step spoils this 
 
 
 class Space(NamedTuple):
-    """What a move may know of its leaf: the geometry, and the projection from a dual point."""
+    """What a move may know of its leaf.
+
+    Attributes:
+        project: The projection from a dual point. Given `rate=`, it applies the penalty too.
+        rate: What the step weights the penalty by, or `None` if there is no penalty.
+    """
 
     geometry: Geometry
     project: Callable[..., Projected]
+    rate: Any = None
 
 
 class _Unfinished(type(eqx.Module)):  # type: ignore[misc]
@@ -49,18 +55,25 @@ class Step(eqx.Module, metaclass=_Unfinished):
         params: The point that the step starts from.
         geometry: The chain's geometry.
         rate: The step size that a penalty is weighted by, or `None` if there is none.
+        count: The number of earlier steps, if the rate is a number or a schedule.
         memory: The remembered dual point, in a named method; `None` in a bare chain.
+        normals: The state of the normal map, if an optimizer has taken the dual step.
         primal: Whether `inverse_mirror` has run.
+        penalty_paid: Whether a move applies the penalty, so that `project` must not.
     """
 
     gradients: PyTree
     params: PyTree
     geometry: PyTree
     rate: Any = None
+    count: Any = None
     moves: tuple[list[Partial], ...] = ()
+    primal_moves: tuple[list[Partial], ...] = ()
     memory: Any = None
+    normals: Any = None
     seal: Any = _SEAL
     primal: bool = eqx.field(static=True, default=False)
+    penalty_paid: bool = eqx.field(static=True, default=False)
 
     @property
     def theta(self) -> PyTree:
@@ -79,22 +92,25 @@ class Step(eqx.Module, metaclass=_Unfinished):
         """
         leaves = zip(jax.tree.leaves(self.params), *map(jax.tree.leaves, trees), strict=True)
         moves = [Partial(_call, Partial(move), own, shared) for _, *own in leaves]
+        if self.primal:
+            return self.replace(primal_moves=(*self.primal_moves, moves))
         return self.replace(moves=(*self.moves, moves))
 
     def replace(self, **changes: Any) -> "Step":
         """A copy with some attributes changed."""
         return dataclasses.replace(self, **changes)
 
-    def replay(self, index: int, theta: Array, space: Space) -> Array:
-        """Make the recorded moves on one leaf's dual point."""
-        for moves in self.moves:
+    def replay(self, index: int, theta: Array, space: Space, *, primal: bool) -> Array:
+        """Make on one leaf's dual point the moves from before `inverse_mirror`, or from after."""
+        for moves in self.primal_moves if primal else self.moves:
             theta = moves[index](theta, space).astype(theta.dtype)
         return theta
 
     def _textbook(self) -> list[Projected]:
         def follow(index: int, h: Geometry, x: Array) -> Projected:
             space = Space(h, lambda theta, rate=None: Projected(h.inverse_mirror(theta), theta))
-            return space.project(self.replay(index, h.mirror(widen(x)), space))
+            theta = self.replay(index, h.mirror(widen(x)), space, primal=False)
+            return space.project(self.replay(index, theta, space, primal=True))
 
         pairs = zip(self.geometries(), jax.tree.leaves(self.params), strict=True)
         return [follow(index, *pair) for index, pair in enumerate(pairs)]

@@ -136,3 +136,20 @@ def stochastic(steps=1, **options):
 def test_mistakes_name_their_cause(mistake, cause):
     with pytest.raises(ValueError, match=cause):
         mistake()
+
+
+def test_the_averages_of_groups_are_put_together():
+    def averaging(rate):
+        return optax.chain(jm.mirror_descent(rate, jm.Euclidean()), jm.average_iterates())
+
+    inner = optax.partition(
+        {1: averaging(1.0), 2: averaging(2.0)}, {"a": {"u": 1, "v": 2}, "b": 1, "c": 1}
+    )
+    opt = optax.partition(
+        {"in": inner, "b": averaging(3.0), "c": optax.sgd(4.0)}, {"a": "in", "b": "b", "c": "c"}
+    )
+    params = jax.tree.map(jnp.float32, {"a": {"u": 0, "v": 0}, "b": 0, "c": 0})
+    xs, state = trajectory(opt, params, jax.tree.map(lambda _: np.ones(3, np.float32), params))
+    right = {"a": {"u": -1, "v": -2}, "b": -3}
+    assert jm.averaged(state) == {**right, "c": optax.MaskedNode()}
+    assert jm.averaged(state, default=jax.tree.map(lambda x: x[-1], xs)) == {**right, "c": -12}

@@ -91,8 +91,8 @@ def test_map_params_and_tree_get(make, opt):
     marked = optax.tree.map_params(opt, lambda _: "param", state)
     for leaf, mark in zip(jax.tree.leaves(state), jax.tree.leaves(marked), strict=True):
         assert isinstance(mark, str) == (leaf.ndim == X0.ndim)
-    geometry = jm.Tsallis(0.5) if make is OPTIMIZERS["tsallis_inf"] else H
-    assert_allclose(optax.tree.get(state, "dual")["w"], geometry.mirror(X0), rtol=1e-6)
+    dual = 0 * X0 if make is OPTIMIZERS["tsallis_inf"] else np.log(X0)  # Tsallis has a number
+    assert_allclose(optax.tree.get(state, "dual")["w"], dual, rtol=1e-6)
     assert len(optax.tree.get_all_with_path(state, "count")) <= 1
 
 
@@ -100,7 +100,7 @@ def test_wrappers_around_a_projection_with_a_warm_start():
     opt, x = jm.mirror_descent(RATE, H, jm.Birkhoff()), np.full((2, 2), 0.5, np.float32)
     marked = optax.tree.map_params(opt, lambda _: "param", opt.init(x))
     assert (
-        jax.tree.leaves(jax.tree.map(lambda leaf: isinstance(leaf, str), marked)).count(True) == 2
+        jax.tree.leaves(jax.tree.map(lambda leaf: isinstance(leaf, str), marked)).count(True) == 1
     )
     unused = optax.partition({"ours": opt, "sgd": optax.sgd(1.0)}, "sgd")
     assert_allclose(trajectory(unused, x, x[None])[0], 0)
@@ -116,7 +116,7 @@ def told_of(make, opt, state, x):
     fresh = opt.init(x)
     if make in RESTARTING:
         return optax.tree.set(fresh, count=optax.tree.get(state, "count"))
-    return optax.tree.set(state, dual=optax.tree.get(fresh, "dual"), expected=jnp.asarray(x))
+    return optax.tree.set(state, **{k: optax.tree.get(fresh, k) for k in ("dual", "checksum")})
 
 
 def test_parameters_that_were_edited_are_followed(make, opt, update):

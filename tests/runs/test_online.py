@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 import jaxmirror as jm
-from tests.optimizer_catalogue import primal_stabilized, trajectory
+from tests.optimizer_catalogue import OPTIMIZERS, primal_stabilized, trajectory
 
 H, K = jm.Entropy(), jm.Simplex()
 SWITCH = np.repeat([[0.0, 1.0], [1.0, 0.0]], [10_000, 20_000], axis=0)
@@ -212,7 +212,7 @@ def test_the_recurrences(dtype, rng):
     for opt, logits in [
         (jm.multiplicative_weights(0.9), np.log1p(-0.9 * losses).cumsum(0)),
         (
-            jm.optimistic_mirror_descent(lambda t: (t + 1.0) ** -0.5, H, K),
+            jm.optimistic_mirror_descent(lambda t: (t + 1.0) ** -0.5, H, K, stabilization="dual"),
             -rates * (totals + losses),
         ),
         (jm.dual_averaging(lambda t: 0.1 * t, H, K), -np.arange(1, 21)[:, None] / 10 * totals),
@@ -230,10 +230,10 @@ def test_a_hint_replaces_the_last_gradient():
     assert_array_equal(np.array([first, second]), [[-4, -5], [0, 0]])
 
 
-def test_a_rate_that_warms_up_from_zero_and_dies_away():
-    rates = jnp.array([0, 1, 2, 0, 0.0])
+def test_a_rate_that_warms_up_from_zero_and_falls():
+    rates = jnp.array([0, 1, 2, 1, 1.0])
     opt = jm.online_mirror_descent(lambda t: rates[t], jm.Euclidean())
-    assert_array_equal(trajectory(opt, np.float32(5), np.ones(4, np.float32))[0], [5, 4, 5, 5])
+    assert_array_equal(trajectory(opt, np.float32(5), np.ones(4, np.float32))[0], [5, 4, 3.5, 2.5])
 
 
 def test_dual_averaging_is_not_drowned_by_an_offset():
@@ -332,3 +332,13 @@ def test_mistakes_name_their_cause(mistake, cause):
 def test_traced_mistakes_are_nan():
     for make, wrong in [(jm.multiplicative_weights, 0.5), (jm.hedge, -1.0)]:
         assert np.isnan(jax.jit(lambda r, make=make: first_step(make(r), [0, 3.0]))(wrong)).all()
+
+
+@pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
+def test_no_loss_after_a_nan_is_plausible(make):
+    def hinge(x, row):  # finite at NaN
+        return jnp.where(x @ row > 0, x @ row, 0) + 0 * row @ jnp.where(x > 0, x, 0)
+
+    rows = np.float32([[0, 1], [np.nan, 1], [1, 0], [0, 1]])
+    run = jm.run_online(make(0.3, H, K), hinge, [0.5, 0.5], rows)
+    assert np.isnan(run.losses[1:]).all() and np.isnan(run.params).all()

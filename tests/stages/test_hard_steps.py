@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import jaxmirror as jm
+from jaxmirror.numerics.checksum import checksum_of_all
 from tests.optimizer_catalogue import bare_chain, trajectory
 
 H, K = jm.Entropy(), jm.Simplex()
@@ -48,7 +49,7 @@ def test_cancellation_in_apply_updates_loses_nothing(make, jit, dtype, rng):
     for sign in (1, 1, -1, -1):
         updates, state = update(sign * gradient, state, x)
         x = optax.apply_updates(x, updates)
-        assert_array_equal(x, optax.tree.get(state, "expected"))
+        assert checksum_of_all(x) == optax.tree.get(state, "checksum")
     assert_allclose(np.float32(x), np.float32(start), atol=max(1e-5, 2 * jnp.finfo(dtype).eps))
 
 

@@ -63,8 +63,8 @@ def test_schedules_count_from_zero():
 def test_adam_takes_the_dual_step(rng):
     gradients = rng.normal(size=(5, 3)).astype(np.float32)
     logits, _ = trajectory(optax.adam(0.1), np.log(X), gradients)
-    xs, state = trajectory(jm.mirror_descent(optax.adam(0.1), H, K), X, gradients)
-    assert_allclose(xs, softmax(logits, axis=1), rtol=1e-5)
+    xs, state = trajectory(jm.mirror_descent(optax.adam(0.1), H), X, gradients)
+    assert_allclose(xs, np.exp(logits), rtol=1e-5)
     assert optax.tree.get(state, "count") == 5
 
 
@@ -98,11 +98,6 @@ def test_a_step_differentiates_in_the_parameters_with_the_state_held():
     state = opt.init(X)
     ours = jax.jacrev(lambda x: x + opt.update(G, state, x)[0])(X)
     assert_allclose(ours, jax.jacrev(lambda x: jax.nn.softmax(jnp.log(x) - G / 2))(X), atol=1e-6)
-
-
-def test_the_state_is_two_arrays_the_size_of_the_parameters():
-    state = jm.mirror_descent(0.1, H, K).init(jnp.ones(100) / 100)
-    assert sorted(leaf.size for leaf in jax.tree.leaves(state)) == [1, 1, 100, 100]
 
 
 @pytest.mark.parametrize(
@@ -154,5 +149,37 @@ def test_mistakes_name_their_cause(mistake, cause):
         mistake()
 
 
-def test_no_round_is_played_off_the_set():
-    assert_allclose(jm.run_online(jm.hedge(), jnp.dot, [1, 1, 2], np.eye(3)[:1]).losses, 0.25)
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda opt: opt,
+        lambda opt: optax.chain(optax.clip(1.0), opt),
+        lambda opt: optax.inject_hyperparams(lambda s: optax.chain(optax.scale(s), opt))(1.0),
+        lambda opt: optax.MultiSteps(optax.apply_if_finite(opt, 1), 1),
+    ],
+)
+def test_no_round_is_played_off_the_set(wrap):
+    run = jm.run_online(wrap(jm.hedge()), jnp.dot, [1, 1, 2], np.eye(3), iterates=True)
+    on_it = jm.run_online(jm.hedge(), jnp.dot, [0.25, 0.25, 0.5], np.eye(3), iterates=True)
+    assert_allclose(run.iterates, on_it.iterates, rtol=1e-6, atol=2**-24)  # an update's rounding
+
+
+def test_each_group_of_a_partition_starts_on_its_own_set():
+    ball = jm.mirror_descent(optax.adam(0.1), jm.Euclidean(), jm.L2Ball())
+    groups = {"a": jm.hedge(0.1), "b": ball, "c": optax.sgd(0.1)}
+    opt, x = optax.partition(groups, {k: k for k in groups}), jnp.array([3.0, 4.0])
+    run = jm.run_stochastic(opt, lambda x, _: 0.0, dict.fromkeys(groups, x), jax.random.key(0), 1)
+    assert_allclose(list(run.average.values()), [x / 7, x / 5, x], rtol=1e-6)
+
+
+def test_a_function_stands_for_a_prefix():
+    def by_rank(matrix, vector):
+        return lambda params: jax.tree.map(lambda x: matrix if x.ndim == 2 else vector, params)
+
+    params, gradients = {"w": X[None], "b": X}, {"w": G[None], "b": G}
+    geometry, sets = by_rank(H, jm.Euclidean()), by_rank(K, None)
+    opt = jm.mirror_descent(0.5, geometry, sets, penalty=by_rank(None, jm.L1(0.6)))
+    after = one_step(opt, params, gradients)
+    assert_allclose(after["w"][0], softmax(np.log(X) - G / 2), rtol=1e-6)
+    assert_allclose(after["b"], [0, 0, 0.7], atol=1e-6)
+    assert_allclose(jm.bregman_projection({"w": 2 * X[None]}, geometry, sets)["w"][0], X, 1e-6)

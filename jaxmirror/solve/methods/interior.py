@@ -15,7 +15,7 @@ from jaxmirror.projection.region import Region
 from jaxmirror.sets.box import filled
 from jaxmirror.solve.loop import START_TRIES, Trip
 from jaxmirror.solve.problem import Leaves, Problem, magnitude
-from jaxmirror.stages.dual_step import descend
+from jaxmirror.stages.moves import descend
 
 
 def inset(bounds: Bounds, x: Array, scale: Array) -> Bounds:

@@ -55,7 +55,8 @@ class Textbook(eqx.Module):
 
         def output_point(state: PyTree) -> Leaves | None:
             mean = averaged(state, default=())
-            return packing.pack(mean) if jax.tree.leaves(mean) else None
+            whole = len(jax.tree.leaves(mean)) == len(jax.tree.leaves(x0))
+            return packing.pack(mean) if whole else None
 
         start = list(map(widen, packing.pack(x0)))
         init, state = trace(lambda x: optimizer.init(packing.unpack(x)), start)

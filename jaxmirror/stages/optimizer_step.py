@@ -1,0 +1,236 @@
+"""The dual step that an optax optimizer takes. normal_map.py has the mathematics."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jaxmirror._core.arrays import PyTree, as_inexact, real_dtype, wide_zeros
+from jaxmirror._core.trees import with_leaves
+from jaxmirror._jax import meshes
+from jaxmirror._jax.compilation import jit
+from jaxmirror._jax.products import has_products
+from jaxmirror.geometry.base import Geometry
+from jaxmirror.projection.region import Region
+from jaxmirror.stages import normal_map
+from jaxmirror.stages.memory import dual_of, geometries_of, nearest_dual
+from jaxmirror.stages.moves import descend
+from jaxmirror.stages.normal_map import Normal, Scales
+from jaxmirror.stages.places import Places
+from jaxmirror.stages.slots import Absent, slots_of, stand_in, with_slots
+from jaxmirror.stages.step import Space, Step, expect_step
+
+_LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
+
+
+class OptimizerStepState(NamedTuple):
+    """The optimizer's own state, and that of the normal map.
+
+    Attributes:
+        normals: `"vector"` has ν for the leaves that need it, and `"scales"` a list of their
+            scales. Until `"settled"`, `"vector"` holds z, and ν is to be read off the parameters.
+    """
+
+    optimizer: optax.OptState
+    normals: dict[str, Any]
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(frozen=True)
+class Reply:
+    """How `project` settles the state that the dual step has just made.
+
+    Members of a chain share no state, and only `project` learns ν⁺ exactly. So while a chain is
+    traced, it puts ν⁺ in that new state. A reply is empty once it has crossed a transformation,
+    as when each stage has its own `jit`, and the next dual step then reads θ⁺ off the parameters.
+    """
+
+    normals: dict[str, Any] | None = None
+    mixes: Callable[[], bool] = lambda: True
+
+    def tree_flatten(self) -> tuple[tuple[()], None]:
+        return (), None
+
+    @classmethod
+    def tree_unflatten(cls, static: None, leaves: tuple[()]) -> "Reply":
+        return cls()
+
+
+class Normals(NamedTuple):
+    """What an optimizer's dual step leaves for `project`: a `Normal` or `None` for each leaf."""
+
+    leaves: list[Normal | None]
+    reply: Reply
+
+    def aim(self, index: int, region: Region, x: Array, theta: Array) -> tuple[Array, Any]:
+        """The point z to project, and the leaf's scales, or `None` if it needs no ν."""
+        normal = self.leaves[index]
+        if normal is None:
+            return theta, None
+        if self.reply.normals is None:  # the dual step has already stored its own z
+            return normal_map.aim(theta, normal, 0.0)
+        if not normal_map.needs_normal(region, self.reply.mixes):
+            return theta, None
+        return normal_map.aim(theta, normal, _steepness(region, x.astype(theta.dtype)))
+
+    def settle(self, aims: list[tuple[Array, Any]], duals: list[Array]) -> None:
+        """Give the dual step ν⁺, from what `aim` returned and the projections' dual points."""
+        normals = self.reply.normals
+        if normals is None or not any(self.leaves):
+            return
+        vectors: list[Any] = []
+        every = []
+        for normal, (z, scales), theta in zip(self.leaves, aims, duals, strict=True):
+            if normal is None:
+                vectors.append(Absent())
+            elif scales is None:
+                vectors.append(jnp.zeros_like(normal.vector))
+                every.append(jax.tree.map(jnp.zeros_like, normal.scales))
+            else:
+                vectors.append(normal_map.next_normal(z, theta, scales))
+                every.append(scales)
+        vector = with_slots(normals["vector"], vectors)
+        normals.update(vector=vector, scales=every, settled=jnp.asarray(True))
+
+
+@jit
+def _steepness(region: Region, x: Array) -> Any:
+    return 0.0 if region.penalty is None else region.penalty.steepness(x, region.geometry)
+
+
+@jit
+def _unmasked(gradient: Array) -> Array:
+    return jnp.where(jnp.isinf(gradient), 0, gradient)
+
+
+@jit
+def _add(theta: Array, update: Array, gradient: Array) -> Array:
+    gradient, update = gradient.astype(theta.dtype), update.astype(theta.dtype)
+    return descend(theta, jnp.where(jnp.isinf(gradient), gradient, -update), 1.0)
+
+
+def _move(theta: Array, space: Space, update: Array, gradient: Array) -> Array:
+    return _add(theta, update, gradient)
+
+
+def optimizer_step(
+    optimizer: optax.GradientTransformation, places: Places | None = None
+) -> optax.GradientTransformationExtraArgs:
+    """θ' = θ + the optimizer's update. Told the `places`, it holds ν only where that is needed."""
+    optimizer = optax.with_extra_args_support(optimizer)
+    known: dict[Hashable, bool] = {}
+
+    def mixes(params: PyTree, state: optax.OptState) -> bool:
+        """Whether the optimizer mixes entries, as Muon does, and does not just scale them."""
+        layout = tuple(map(jnp.shape, jax.tree.leaves(params)))
+        if layout not in known:
+            x = jax.tree.map(as_inexact, params)
+            try:
+                known[layout] = has_products(lambda: optimizer.update(x, state, x, value=0.0))
+            except TypeError:  # it needs more arguments, such as a function to differentiate
+                known[layout] = True
+        return known[layout]
+
+    def init(params: PyTree) -> OptimizerStepState:
+        state, leaves = optimizer.init(params), jax.tree.leaves(params)
+        if any(map(_is_line_search, jax.tree.leaves(state, _is_line_search))):
+            raise ValueError(
+                "A line search cannot take the dual step: it would try points in the primal "
+                "space. Use an optimizer without one, or jaxmirror.minimize."
+            )
+        needs = functools.partial(
+            normal_map.needs_normal, mixes=lambda: bool(leaves) and mixes(params, state)
+        )
+        if not leaves:
+            always = places is None or places.always(needs)
+            normals = {"vector": params if always else stand_in(), "scales": stand_in()}
+            return OptimizerStepState(state, {**normals, "settled": jnp.asarray(True)})
+        regions = places and places.regions(jax.tree.map(as_inexact, params))
+        wanted = map(needs, regions) if regions else [True] * len(leaves)
+        vectors = [wide_zeros(x) if w else Absent() for x, w in zip(leaves, wanted, strict=True)]
+        scales = [
+            Scales(*(jnp.zeros((), real_dtype(vector)) for _ in Scales._fields))
+            for vector in jax.tree.leaves(vectors)
+        ]
+        normals = {"vector": with_leaves(params, vectors), "scales": scales}
+        return OptimizerStepState(state, {**normals, "settled": jnp.asarray(True)})
+
+    def update(
+        updates: Any, state: OptimizerStepState, params: PyTree = None, **extra: Any
+    ) -> tuple[Step, OptimizerStepState]:
+        step = expect_step(updates, "dual_step", primal=False)
+        if step.normals is not None:
+            raise ValueError("Two dual steps have an optimizer. Give one of them an optax.chain.")
+        points = jax.tree.leaves(step.params)
+        if not points:
+            return step.then(_move), state
+        geometries = geometries_of(step.geometry, step.params)
+        is_mixing = functools.partial(mixes, step.params, state.optimizer)
+        vectors = slots_of(state.normals["vector"])
+        if places is None:
+            vectors, duals = _read_off(state.normals, geometries, points)
+
+        gradients = jax.tree.map(as_inexact, step.gradients)
+        parts = [
+            (_unmasked(gradient), None)
+            if isinstance(vector, Absent)
+            else normal_map.split_residual(
+                h, x, gradient, vector, normal_map.is_damped(h, is_mixing)
+            )
+            for h, x, gradient, vector in zip(
+                geometries, points, jax.tree.leaves(gradients), vectors, strict=True
+            )
+        ]
+        given = with_leaves(gradients, [part[0] for part in parts])
+        shifts, inner = optimizer.update(given, state.optimizer, step.params, **extra)
+        step = step.then(_move, shifts, gradients)
+
+        scales = iter(state.normals["scales"])
+        leaves = [
+            None
+            if isinstance(vector, Absent)
+            else Normal(vector, plain, normal_map.observe(next(scales), shift, fed))
+            for vector, (fed, plain), shift in zip(
+                vectors, parts, jax.tree.leaves(shifts), strict=True
+            )
+        ]
+        normals = dict(state.normals)
+        if places is None:
+            moved = map(_add, duals, *map(jax.tree.leaves, (shifts, gradients)))
+            normals = _unsettled(normals, list(moved), leaves)
+        step = step.replace(normals=Normals(leaves, Reply(normals, is_mixing)))
+        return step, OptimizerStepState(inner, normals)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _is_line_search(node: Any) -> bool:
+    return isinstance(node, _LINE_SEARCHES)
+
+
+def _read_off(
+    normals: dict[str, Any], geometries: list[Geometry], points: list[Array]
+) -> tuple[list[Array], list[Array]]:
+    """ν and θ for each leaf in a bare chain, where θ shows only through the parameters."""
+    stored = jax.tree.leaves(normals["vector"])
+
+    def from_z() -> tuple[list[Array], list[Array]]:
+        duals = list(map(nearest_dual, geometries, points, stored))
+        return list(map(normal_map.next_normal, stored, duals, normals["scales"])), duals
+
+    return meshes.cond(
+        normals["settled"], lambda: (stored, list(map(dual_of, geometries, points))), from_z
+    )
+
+
+def _unsettled(normals: dict[str, Any], duals: list[Array], leaves: list[Any]) -> dict[str, Any]:
+    """What a bare chain stores in case no reply comes. `duals` have the update added."""
+    aims = [normal_map.aim(theta, leaf, 0.0) for theta, leaf in zip(duals, leaves, strict=True)]
+    zs, scales = zip(*aims, strict=True)
+    vector = with_leaves(normals["vector"], zs)
+    return {"vector": vector, "scales": list(scales), "settled": jnp.asarray(False)}

@@ -1,0 +1,129 @@
+"""An optax optimizer as the rate, on inputs that could upset the normal map."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxmirror as jm
+from tests.optimizer_catalogue import bare_chain, trajectory
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
+E, H, K = jm.Euclidean(), jm.Entropy(), jm.Simplex()
+THIRDS, FAR = np.full(3, 1 / 3, np.float32), np.float32([10, 1, 0.5])
+ON_THE_BALL = FAR / np.linalg.norm(FAR)
+
+
+def adam(rate=0.03, steps=2000):
+    return optax.adam(optax.cosine_decay_schedule(rate, steps))
+
+
+def train(opt, gradient, x, steps=2000):
+    def step(carry, _):
+        x, state = carry
+        updates, state = opt.update(gradient(x), state, x)
+        return (optax.apply_updates(x, updates), state), x
+
+    x = jnp.asarray(x)
+    (x, _), xs = jax.lax.scan(step, (x, opt.init(x)), length=steps)
+    return x, xs
+
+
+def each_stage_jitted(rate, geometry, constraint):
+    stages = jm.mirror(geometry), jm.dual_step(rate), jm.inverse_mirror(geometry)
+    stages = *stages, jm.project(geometry, constraint)
+    return optax.chain(*(stage._replace(update=jax.jit(stage.update)) for stage in stages))
+
+
+@pytest.mark.parametrize(
+    ("geometry", "constraint"), [(H, K), (E, jm.Box(0.3, 0.4)), (jm.ElasticNet(0.2), K)]
+)
+def test_a_bare_chain_takes_the_same_steps_through_edits(geometry, constraint, rng):
+    gradients, start = rng.normal(1, size=(40, 3)), optax.LookaheadParams.init_synced(THIRDS)
+    bare, named = (
+        trajectory(
+            optax.lookahead(make(optax.adam(0.1), geometry, constraint), 7, 0.5), start, gradients
+        )[0].fast
+        for make in (bare_chain, jm.mirror_descent)
+    )
+    assert_allclose(bare, named, atol=1e-6)
+
+
+@pytest.mark.parametrize("make", [jm.mirror_descent, each_stage_jitted])
+def test_gradients_of_one_sign_and_of_unlike_size(make):
+    x, _ = train(make(optax.adam(0.1), H, K), lambda x: jnp.array([1.0, 2, 3]), THIRDS)
+    assert_allclose(x, [1, 0, 0], atol=1e-6)
+    x, _ = train(make(adam(), E, jm.L2Ball()), lambda x: x - FAR, THIRDS)
+    assert_allclose(x, ON_THE_BALL, atol=1e-5)
+
+
+def test_adam_on_a_box_is_clipped_adam(rng):
+    gradients = rng.normal(size=(30, 3)).astype(np.float32)
+    updates = np.diff(trajectory(optax.adam(0.1), 0 * THIRDS, gradients)[0], axis=0, prepend=0)
+    xs, _ = trajectory(jm.mirror_descent(optax.adam(0.1), E, jm.Box(0.2, 0.5)), THIRDS, gradients)
+    assert_allclose(xs, np.clip(np.vstack([THIRDS, xs[:-1]]) + updates, 0.2, 0.5), atol=1e-6)
+
+
+def test_muon_on_a_box(rng):
+    target = rng.normal(size=(4, 4)).astype(np.float32)
+    muon = optax.contrib.muon(optax.cosine_decay_schedule(0.05, 2000))
+    x, _ = train(jm.mirror_descent(muon, E, jm.Box(-0.5, 0.5)), lambda x: x - target, 0 * target)
+    assert_allclose(x, np.clip(target, -0.5, 0.5), atol=1e-4)
+
+
+@pytest.mark.parametrize("make", [jm.mirror_descent, bare_chain])
+@pytest.mark.parametrize("geometry", [H, E], ids=str)
+def test_an_infinite_gradient_masks_its_entry(make, geometry):
+    gradient = lambda x: (x - jnp.array([0.9, 0.5, 0])).at[2].set(jnp.inf)  # noqa: E731
+    x, xs = train(make(adam(), geometry, K), gradient, THIRDS)
+    assert_array_equal(xs[1:, 2], 0)
+    assert_allclose(x, [0.7, 0.3, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize(("size", "loss"), [(1e-6, 1), (1e6, 1), (1, 1e-12), (1, 1e12)])
+def test_units_change_nothing(size, loss):
+    rate = optax.adam(optax.cosine_decay_schedule(0.03 * size, 2000), eps=1e-8 * loss)
+    opt = jm.mirror_descent(rate, E, jm.L2Ball(size))
+    x, _ = train(opt, lambda x: loss * (x / size - FAR), size * THIRDS)
+    assert_allclose(x / size, ON_THE_BALL, atol=1e-5)
+
+
+def test_a_start_far_off_the_set_does_not_slow_what_follows():
+    opt = jm.mirror_descent(optax.adagrad(0.1), E, jm.L2Ball())
+    assert_allclose(train(opt, lambda x: 0 * x - FAR, 1e4 * THIRDS, 500)[0], ON_THE_BALL, atol=1e-4)
+
+
+def test_a_rate_that_rests_at_zero_and_starts_again():
+    rest = optax.cosine_decay_schedule(0.03, 1000)
+    rate = optax.adam(optax.join_schedules([lambda t: 0.0, rest, rest], [100, 3000]))
+    opt = jm.mirror_descent(rate, E, jm.L2Ball(), penalty=jm.L1(0.75))
+    x, xs = train(opt, lambda x: x - FAR, THIRDS, 4000)
+    right = np.array([9.25, 0.25, 0]) / np.hypot(9.25, 0.25)
+    assert_allclose(xs[100], THIRDS, atol=1e-3)
+    assert_allclose(np.vstack([xs[1100:3000], x]) - right, 0, atol=1e-5)
+    assert x[2] == 0 and np.abs(xs[3000:] - right).max() < 0.3
+
+
+def test_a_penalty_alone_moves_at_the_optimizer_s_pace():
+    opt = jm.mirror_descent(adam(0.01), E, penalty=jm.L1(1e-3))
+    x, xs = train(opt, lambda x: 1e-9 * (x - 1), np.ones(3, np.float32))
+    assert np.abs(np.diff(xs, axis=0)).max() < 0.2
+    assert_array_equal(x, 0)
+
+
+def test_half_precision_and_complex_parameters():
+    opt = jm.mirror_descent(adam(1e-3, 4000), E, jm.L2Ball())
+    x, _ = train(opt, lambda x: (x - FAR).astype(x.dtype), jnp.bfloat16(THIRDS), 4000)
+    assert_allclose(np.float32(x), ON_THE_BALL, atol=1e-2)
+    x, _ = train(opt, lambda x: x - 1j * FAR, 1j * THIRDS, 4000)
+    assert_allclose(x, 1j * ON_THE_BALL, atol=1e-4)
+
+
+def test_fixed_share_after_adam():
+    stages = jm.mirror(H), jm.dual_step(adam(0.1)), jm.inverse_mirror(H), jm.fixed_share(3e-4)
+    opt = optax.chain(*stages, jm.project(H, K))
+    _, xs = train(opt, lambda x: jnp.array([1.0, 2, 3]), THIRDS, 500)
+    assert xs[-1, 0] > 0.99 and xs.min() > 0.99e-4
