@@ -20,8 +20,8 @@ def momentum(learning_rate, geometry, constraint=None):
     return jm.mirror_descent(optax.sgd(learning_rate, momentum=0.5), geometry, constraint)
 
 
-def bare_adam(learning_rate, geometry, constraint=None):
-    return bare_chain(optax.adam(learning_rate), geometry, constraint)
+def bare_adagrad(learning_rate, geometry, constraint=None):
+    return bare_chain(optax.adagrad(learning_rate), geometry, constraint)
 
 
 def primal_stabilized(learning_rate, geometry, constraint=None, penalty=None):
@@ -58,7 +58,7 @@ GENERAL = {
     "mirror_descent": jm.mirror_descent,
     "bare_chain": bare_chain,
     "momentum": momentum,
-    "bare_adam": bare_adam,
+    "bare_adagrad": bare_adagrad,
     "accelerated": jm.accelerated_mirror_descent,
     "online": jm.online_mirror_descent,
     "primal_stabilized": primal_stabilized,
