@@ -20,7 +20,6 @@ def _scrambled(bits: Array) -> Array:
 def _bits(x: Array) -> Array:
     if jnp.iscomplexobj(x):
         return _scrambled(_bits(jnp.real(x))) + _bits(jnp.imag(x))
-    x = jnp.where(x == 0, 0, x)  # the two zeros are one number
     if x.dtype == jnp.float32:
         return lax.bitcast_convert_type(x, jnp.uint32)
     bits = lax.bitcast_convert_type(x, jnp.uint64)
@@ -28,7 +27,7 @@ def _bits(x: Array) -> Array:
 
 
 @jit
-def _checksum(x: Array) -> Array:
+def _hash_sums(x: Array) -> tuple[Array, Array]:
     bits = _bits(widen(lax.stop_gradient(x)))
     hashes = bits ^ (bits >> 16)
     for axis in range(x.ndim):
@@ -38,10 +37,9 @@ def _checksum(x: Array) -> Array:
     hashes ^= hashes >> 15
     # XLA's CPU back end writes out the terms of one sum, but not those of two taken together.
     zero = np.uint32(0)
-    sums = lax.reduce(
+    return lax.reduce(
         (hashes, hashes >> 16), (zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1]), range(x.ndim)
     )
-    return sums[0] + sums[1] * _GOLDEN
 
 
 def checksum_of_all(tree: PyTree) -> Array:
@@ -49,8 +47,11 @@ def checksum_of_all(tree: PyTree) -> Array:
 
     It is a sum of integers, so it is the same in any order of addition, and on any sharding.
     """
-    checksums = list(map(_checksum, jax.tree.leaves(tree)))
-    if len(checksums) < 2:
-        return checksums[0] if checksums else jnp.zeros((), jnp.uint32)
-    places = np.arange(1, 2 * len(checksums), 2, dtype=np.uint32)
-    return jnp.sum(jnp.stack(checksums) * places, dtype=jnp.uint32)
+    sums = [part for x in jax.tree.leaves(tree) for part in _hash_sums(x)]
+    return _weighted_total(sums) if sums else jnp.zeros((), jnp.uint32)
+
+
+@jit
+def _weighted_total(sums: list[Array]) -> Array:
+    weights = np.arange(1, 2 * len(sums), 2, dtype=np.uint32)
+    return jnp.sum(jnp.stack(sums) * weights, dtype=jnp.uint32)

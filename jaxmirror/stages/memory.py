@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxmirror._core.arrays import PyTree, epsilon, widen
 from jaxmirror._core.trees import with_leaves
 from jaxmirror._jax import meshes
+from jaxmirror._jax.branches import shortcut
 from jaxmirror._jax.compilation import jit
 from jaxmirror.geometry._edge import has_edge
 from jaxmirror.geometry.base import Geometry
@@ -134,8 +135,12 @@ def recall(state: ProjectState | Memory, geometries: Sequence[Geometry], params:
     kinds = fingerprint(geometries)
     counted, whole = state.fingerprint == kinds, state.fingerprint == uncounted(kinds)
     untouched = (counted | whole) & (state.checksum == checksum_of(slots, points))
+    rows = [
+        row for row in zip(geometries, points, slots, strict=True) if not isinstance(row[2], tuple)
+    ]
+    stored = iter(_recall_all(rows, counted, untouched) if rows else ())
     duals = [
-        dual_of(h, x) if isinstance(slot, tuple) else _recall(h, x, slot, counted, untouched)
+        dual_of(h, x) if isinstance(slot, tuple) else next(stored)
         for h, x, slot in zip(geometries, points, slots, strict=True)
     ]
     # Flax's nnx passes init and update different trees, and the state keeps the first.
@@ -149,31 +154,27 @@ def dual_of(geometry: Geometry, x: Array) -> Array:
     return geometry.mirror(widen(x))
 
 
-def nearest_dual(geometry: Geometry, x: Array, theta: Array) -> Array:
-    """A dual point of `x`: `theta` where that rounds to `x`, and ∇h(x) elsewhere."""
-    return _recall(geometry, x, theta, np.False_, np.False_)
-
-
-def _origin(geometry: Geometry, x: Array) -> Any:
-    """What a stored dual point is counted from."""
-    if not jax.tree.leaves(geometry):
-        return jnp.zeros((), x.dtype)
+def _origin(geometry: Geometry, x: Array) -> Array:
+    """What the stored dual point of a geometry with numbers is counted from."""
     # The slope of ∇h overflows near an edge, and what is added here is taken off again.
     return finite_part(geometry.mirror(lax.stop_gradient(x) if has_edge(geometry) else x))
 
 
 @jit
 def _as_stored(geometry: Geometry, theta: Array, x: Array) -> Array:
-    return theta - _origin(geometry, x.astype(theta.dtype))
+    return theta - _origin(geometry, x.astype(theta.dtype)) if jax.tree.leaves(geometry) else theta
+
+
+def _whole(geometry: Geometry, x: Array, stored: Array, counted: Array) -> Array:
+    if not jax.tree.leaves(geometry):
+        return stored
+    return stored + jnp.where(counted, _origin(geometry, x.astype(stored.dtype)), 0)
 
 
 @jit
-def _recall(
-    geometry: Geometry, given: Array, stored: Array, counted: Array, untouched: Array
-) -> Array:
-    """The stored dual point, or after an edit those parts of it that still round to `given`."""
-    x = given.astype(stored.dtype)
-    theta = stored + jnp.where(counted, _origin(geometry, x), 0)
+def nearest_dual(geometry: Geometry, given: Array, theta: Array, trusted: Any = False) -> Array:
+    """A dual point of `given`: `theta` where it is `trusted` or rounds to it, ∇h elsewhere."""
+    x = given.astype(theta.dtype)
     if not isinstance(geometry, Separable):
         size = largest(x, geometry.coupled_axes(), keepdims=True)
 
@@ -181,8 +182,8 @@ def _recall(
             error = jnp.abs(x - geometry.inverse_mirror(lax.stop_gradient(theta)))
             return error <= (epsilon(given) + 16 * epsilon(x)) * size
 
-        trusted = meshes.cond(untouched, lambda: jnp.ones_like(x, bool), agrees)
-        return geometry.recall(x, x, theta, trusted)
+        agree = meshes.cond(trusted, lambda: jnp.ones_like(x, bool), agrees)
+        return geometry.recall(x, x, theta, agree)
     y = geometry.inverse_mirror(theta)
     error = jnp.abs(x - y)
     agree = error <= epsilon(given) * jnp.abs(x)
@@ -190,4 +191,17 @@ def _recall(
         agree |= rounded(y, given.dtype) == given
     # Where x shows the dual point well, derivatives follow a nudge to x alone.
     known = with_tangent(x, jnp.where(error <= epsilon(x) ** 0.5 * jnp.abs(x), y, x))
-    return geometry.recall(x, known, theta, untouched | agree)
+    return geometry.recall(x, known, theta, trusted | agree)
+
+
+@jit
+def _recall_all(rows: list[Any], counted: Array, untouched: Array) -> list[Array]:
+    """The dual points of the rows of a geometry, parameters and a stored array."""
+    rows = [(h, x, _whole(h, x, stored, counted)) for h, x, stored in rows]
+
+    def nearest(rows: list[Any]) -> list[Array]:
+        return [nearest_dual(*row, untouched) for row in rows]
+
+    fixed = lax.stop_gradient(rows)
+    duals = shortcut(untouched, [theta for *_, theta in fixed], lambda: nearest(fixed))
+    return with_tangent(duals, nearest(rows))
