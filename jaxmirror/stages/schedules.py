@@ -13,7 +13,7 @@ from jaxmirror._jax.compilation import jit
 
 increment = jit(optax.safe_increment)
 
-_PROBES = [2**k for k in range(25)]  # later counts may overflow in a schedule's own arithmetic
+_PROBES = [0, *(2**k for k in range(25))]  # later counts may overflow in a schedule's arithmetic
 _ROUNDING = float(np.finfo(np.float32).eps)
 
 
@@ -57,23 +57,21 @@ def _returns_to_start(method: str) -> str:
 def check_lasting_rate(learning_rate: Any, method: str) -> None:
     """As `check_rate`, and raise too for a schedule that is seen to reach zero."""
     check_rate(learning_rate, method)
-    if not callable(learning_rate):
+
+    def at(count: int) -> Any:
+        with jax.ensure_compile_time_eval():
+            rate = value_at(learning_rate, jnp.asarray(count, jnp.int32))
+        return np.nan if is_traced(rate) else np.asarray(rate).max()
+
+    try:
+        if not callable(learning_rate) or at(_PROBES[-1]) != 0:
+            return
+    except IndexError:  # a table of rates has ended
         return
-    rates: list[float] = []
-    for count in [0, *_PROBES]:
-        try:
-            with jax.ensure_compile_time_eval():
-                rate = value_at(learning_rate, jnp.asarray(count, jnp.int32))
-        except IndexError:  # a table of rates has ended
-            return
-        if is_traced(rate):
-            return
-        rates.append(float(np.asarray(rate).max()))
-        if len(rates) > 1 and rates[-1] == 0 < rates[-2]:
-            # A geometric decay only underflows, long after it has become negligible.
-            if rates[max(len(rates) - 3, 0)] > _ROUNDING * max(rates) or len(rates) < 4:
-                raise ValueError(_returns_to_start(method))
-            return
+    rates = np.trim_zeros(np.array([at(count) for count in _PROBES]), "b")
+    # A geometric decay only underflows, and was negligible when half as far along.
+    if len(rates) and rates[-2:].max() > _ROUNDING * rates.max():
+        raise ValueError(_returns_to_start(method))
 
 
 def lasting(rate: Array, before: Array, method: str) -> Array:

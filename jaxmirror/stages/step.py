@@ -8,7 +8,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
@@ -41,13 +40,15 @@ class Space(NamedTuple):
     rate: Any = None
 
 
-class _Unfinished(type(eqx.Module)):  # type: ignore[misc]
+class _Unfinished(type):
     def __repr__(cls) -> str:
         # JAX quotes a step or its class when `apply_updates` maps it beside a pytree.
         return f"<Step: the chain has not reached project. {ORDER}>"
 
 
-class Step(eqx.Module, metaclass=_Unfinished):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Step(metaclass=_Unfinished):
     """A mirror step under way: what `mirror`, `dual_step` and `inverse_mirror` return.
 
     Attributes:
@@ -72,8 +73,8 @@ class Step(eqx.Module, metaclass=_Unfinished):
     memory: Any = None
     normals: Any = None
     seal: Any = _SEAL
-    primal: bool = eqx.field(static=True, default=False)
-    penalty_paid: bool = eqx.field(static=True, default=False)
+    primal: bool = dataclasses.field(default=False, metadata={"static": True})
+    penalty_paid: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def theta(self) -> PyTree:
