@@ -39,7 +39,9 @@ def test_each_lane_is_its_own_run(case, x64):
     @jax.jit
     def run(r):
         opt, x0, rounds = case(r)
-        return jm.run_online(opt, log_loss, x0, rounds, iterates=True)
+        result = jm.run_online(opt, log_loss, x0, rounds, iterates=True)
+        # A checksum of the parameters changes with their last bits.
+        return [leaf for leaf in jax.tree.leaves(result) if leaf.dtype != np.uint32]
 
     chex.assert_trees_all_close(
         jax.vmap(run)(RATES), jax.lax.map(run, RATES), rtol=1e-9, atol=1e-12
