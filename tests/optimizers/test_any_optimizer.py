@@ -26,7 +26,7 @@ RATES = {
     "adam": optax.adam(decaying(0.03)),
     "adamw": optax.adamw(decaying(0.03)),
     "rmsprop": optax.rmsprop(decaying(0.02)),
-    "adagrad": optax.adagrad(0.3),
+    "adagrad": optax.adagrad(decaying(0.5)),
     "lion": optax.lion(decaying(0.02)),
     "muon": optax.contrib.muon(decaying(0.05)),
     "momentum": optax.sgd(decaying(0.01), 0.9),
