@@ -17,7 +17,7 @@ from jaxmirror.numerics.checksum import checksum_of_all
 from jaxmirror.optimizers.accelerated import AcceleratedState
 from jaxmirror.stages.dual_step import DualStepState
 from jaxmirror.stages.lazy import LazyState
-from jaxmirror.stages.memory import ProjectState, checksum_of, uncounted
+from jaxmirror.stages.memory import ProjectState, checksum_of, format_1_fingerprint
 from jaxmirror.stages.optimizer_step import OptimizerStepState
 from jaxmirror.stages.slots import filled, layout_of, slot_paths, slots_of
 
@@ -105,7 +105,7 @@ def _project(parts: Parts, fresh: ProjectState) -> Parts:
         "dual": filled(layout_of(fresh.dual), duals),
         "checksum": checksum_of(slots_of(fresh.dual), expected),
         "warm": warm,
-        "fingerprint": uncounted(fresh.fingerprint),
+        "fingerprint": format_1_fingerprint(fresh.fingerprint),
     }
 
 

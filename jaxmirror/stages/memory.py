@@ -7,22 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxmirror._core.arrays import PyTree, epsilon, widen
+from jaxmirror._core.arrays import PyTree
 from jaxmirror._core.trees import with_leaves
-from jaxmirror._jax import meshes
-from jaxmirror._jax.branches import shortcut
-from jaxmirror._jax.compilation import jit
-from jaxmirror.geometry._edge import has_edge
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
-from jaxmirror.geometry.separable import Separable
 from jaxmirror.numerics.checksum import checksum_of_all
-from jaxmirror.numerics.implicit import with_tangent
-from jaxmirror.numerics.vectors import finite_part, largest
 from jaxmirror.projection.region import regions_of
-from jaxmirror.stages.landing import rounded
+from jaxmirror.stages.dual_points import as_stored, dual_of, from_stored
 from jaxmirror.stages.slots import Absent, Present, Watched, filled, layout_of, slots_of, with_slots
 
 _UPGRADE = (
@@ -74,7 +67,7 @@ class Memory(NamedTuple):
         """The state that goes with parameters whose leaves are `points`."""
         slots = slots_of(self.layout)
         rows = zip(slots, geometries, jax.tree.leaves(self.dual), points, strict=True)
-        duals = [_as_stored(*row) if isinstance(slot, Present) else None for slot, *row in rows]
+        duals = [as_stored(*row) if isinstance(slot, Present) else None for slot, *row in rows]
         dual = filled(self.layout, duals)
         return ProjectState(dual, checksum_of(slots, points), self.warm, self.fingerprint)
 
@@ -106,8 +99,8 @@ def fingerprint(geometries: Sequence[Geometry]) -> np.uint32:
     return np.uint32(zlib.crc32(" ".join(names).encode()))
 
 
-def uncounted(kinds: Any) -> Any:
-    """The fingerprint of a state whose dual points are whole, as those of format 1 were."""
+def format_1_fingerprint(kinds: Any) -> Any:
+    """The fingerprint of an upgraded state, whose dual points are not relative to anything."""
     return ~kinds
 
 
@@ -133,12 +126,13 @@ def recall(state: ProjectState | Memory, geometries: Sequence[Geometry], params:
     if any(isinstance(slot, tuple) and type(h) is not Euclidean for h, slot in pairs):
         raise ValueError("The state is for Euclidean(), but the geometry is another. Call init.")
     kinds = fingerprint(geometries)
-    counted, whole = state.fingerprint == kinds, state.fingerprint == uncounted(kinds)
-    untouched = (counted | whole) & (state.checksum == checksum_of(slots, points))
+    relative = state.fingerprint == kinds
+    same_kinds = relative | (state.fingerprint == format_1_fingerprint(kinds))
+    untouched = same_kinds & (state.checksum == checksum_of(slots, points))
     rows = [
         row for row in zip(geometries, points, slots, strict=True) if not isinstance(row[2], tuple)
     ]
-    stored = iter(_recall_all(rows, counted, untouched) if rows else ())
+    stored = iter(from_stored(rows, relative, untouched) if rows else ())
     duals = [
         dual_of(h, x) if isinstance(slot, tuple) else next(stored)
         for h, x, slot in zip(geometries, points, slots, strict=True)
@@ -146,62 +140,3 @@ def recall(state: ProjectState | Memory, geometries: Sequence[Geometry], params:
     # Flax's nnx passes init and update different trees, and the state keeps the first.
     dual = with_slots(layout, duals) if points else params
     return Memory(dual, ~untouched, state.warm, jnp.asarray(kinds), layout)
-
-
-@jit
-def dual_of(geometry: Geometry, x: Array) -> Array:
-    """∇h(x), in float32 at least."""
-    return geometry.mirror(widen(x))
-
-
-def _origin(geometry: Geometry, x: Array) -> Array:
-    """What the stored dual point of a geometry with numbers is counted from."""
-    # The slope of ∇h overflows near an edge, and what is added here is taken off again.
-    return finite_part(geometry.mirror(lax.stop_gradient(x) if has_edge(geometry) else x))
-
-
-@jit
-def _as_stored(geometry: Geometry, theta: Array, x: Array) -> Array:
-    return theta - _origin(geometry, x.astype(theta.dtype)) if jax.tree.leaves(geometry) else theta
-
-
-def _whole(geometry: Geometry, x: Array, stored: Array, counted: Array) -> Array:
-    if not jax.tree.leaves(geometry):
-        return stored
-    return stored + jnp.where(counted, _origin(geometry, x.astype(stored.dtype)), 0)
-
-
-@jit
-def nearest_dual(geometry: Geometry, given: Array, theta: Array, trusted: Any = False) -> Array:
-    """A dual point of `given`: `theta` where it is `trusted` or rounds to it, ∇h elsewhere."""
-    x = given.astype(theta.dtype)
-    if not isinstance(geometry, Separable):
-        size = largest(x, geometry.coupled_axes(), keepdims=True)
-
-        def agrees() -> Array:
-            error = jnp.abs(x - geometry.inverse_mirror(lax.stop_gradient(theta)))
-            return error <= (epsilon(given) + 16 * epsilon(x)) * size
-
-        agree = meshes.cond(trusted, lambda: jnp.ones_like(x, bool), agrees)
-        return geometry.recall(x, x, theta, agree)
-    y = geometry.inverse_mirror(theta)
-    error = jnp.abs(x - y)
-    agree = error <= epsilon(given) * jnp.abs(x)
-    if given.dtype == jnp.float16:  # which underflows long before its dual point's dtype
-        agree |= rounded(y, given.dtype) == given
-    # Where x shows the dual point well, derivatives follow a nudge to x alone.
-    known = with_tangent(x, jnp.where(error <= epsilon(x) ** 0.5 * jnp.abs(x), y, x))
-    return geometry.recall(x, known, theta, trusted | agree)
-
-
-@jit
-def _recall_all(rows: list[Any], counted: Array, untouched: Array) -> list[Array]:
-    """The dual points of the rows of a geometry, parameters and a stored array."""
-    rows = [(h, x, _whole(h, x, stored, counted)) for h, x, stored in rows]
-
-    def nearest(rows: list[Any]) -> list[Array]:
-        return [nearest_dual(*row, untouched) for row in rows]
-
-    fixed = lax.stop_gradient(rows)
-    duals = shortcut(untouched, [theta for *_, theta in fixed], lambda: nearest(fixed))
-    return with_tangent(duals, nearest(rows))
