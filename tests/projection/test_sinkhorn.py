@@ -48,6 +48,15 @@ def test_easy_hard_masked_and_hopeless_matrices_in_one_batch(shape, dtype, rng):
 
 
 @slow
+def test_sharp_scores_with_masses_of_every_size(rng):
+    rows, cols = (np.float32(rng.dirichlet(np.full(n, 0.1), 2000)) for n in (3, 7))
+    scores = rng.normal(size=(2000, 3, 7)) * np.geomspace(1, 1e4, 2000)[:, None, None]
+    x = np.asarray(jm.regularized_argmax(scores, H, jm.Transport(rows, cols)), float)
+    assert_allclose(x.sum(2), rows, rtol=1e-6, atol=1e-30)
+    assert_allclose(x.sum(1), cols, rtol=2e-5, atol=1e-30)
+
+
+@slow
 def test_nested_and_mixed_batches(rng):
     right, scores = with_known_answer(rng, (24, 3, 3), 5)
     scores, totals = np.float32(scores).reshape(2, 3, 4, 3, 3), np.float32([1, 2])

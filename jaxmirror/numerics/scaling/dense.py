@@ -15,12 +15,13 @@ from jaxmirror._core.arrays import epsilon
 from jaxmirror._jax import kernels, meshes
 from jaxmirror._jax.lockstep import any_lane
 from jaxmirror._jax.stacks import for_pending
-from jaxmirror.numerics.scaling.laplacian import eliminate, least_damping
+from jaxmirror.numerics.scaling.laplacian import eliminate
 from jaxmirror.numerics.scaling.potentials import (
     COARSE,
     SHARPEN,
     Scaled,
     ends_soft_stage,
+    proves_infeasible,
     reduced,
     sharpened,
 )
@@ -98,15 +99,16 @@ def _softmax(logits: Array, axis: int) -> tuple[Array, Array, Array]:
     return (logits - top) - jnp.log(total), weights / total, (top + jnp.log(total)).squeeze(axis)
 
 
-def _newton_step(shares: Array, rows: Array, cols: Array, radius: Array) -> Array:
+def _newton_step(shares: Array, rows: Array, residual: Array, noise: Array, radius: Array) -> Array:
     """What to add to each column's logits. By the maximum principle, it is within `radius`."""
-    plan = rows[:, None] * shares
-    residual, links = cols - _sum(plan), _sum(plan[:, :, None] * shares[:, None])
-    return eliminate(links, jnp.abs(residual) / radius[None] + least_damping(cols), residual)
+    links = _sum((rows[:, None] * shares)[:, :, None] * shares[:, None])
+    damping = (jnp.abs(residual) + noise) / radius[None]
+    return eliminate(links, jnp.maximum(damping, jnp.finfo(noise.dtype).tiny), residual)
 
 
 def _by_newton(wanted: Array, theta: Array, rows: Array, cols: Array, start: Array) -> Scaled:
     eps, total = epsilon(theta), _sum(cols)
+    faint = float(jnp.finfo(theta.dtype).tiny) / eps  # the rounding of a smaller mass underflows
     # The logarithm of a small share rounds more coarsely.
     coarseness = -finite_part(jnp.log(cols / total[None]))
     row_logits = jnp.log(rows / or_one(total)[None])[:, None]
@@ -122,18 +124,25 @@ def _by_newton(wanted: Array, theta: Array, rows: Array, cols: Array, start: Arr
         excess = jnp.where(cols > 0, _softmax(logits + row_logits, 0)[2] + coarseness, 0)
         logits, shares, _ = _softmax(logits - excess[None], 1)
 
-        d = _newton_step(shares, rows, cols, s.radius)
+        slack = jnp.minimum(4 + iteration // 4, 16).astype(theta.dtype)
+        noise = (slack + coarseness) * eps * cols + faint
+        sums = _sum(rows[:, None] * shares)
+        d = _newton_step(shares, rows, cols - sums, noise, s.radius)
         ahead, its_shares, growth = _softmax(logits + d[None], 1)
-        good = (_max(d) + _max(-d) <= _SAFE_RANGE) | (_sum(cols * d) > _sum(rows * growth))
-        logits, shares, g, radius = _choose(
+        its_sums, length = _sum(rows[:, None] * its_shares), _max(d) + _max(-d)
+        gain = _sum(cols * d) - _sum(rows * growth)
+        # The dual objective is blind to light columns, which the relative errors then judge.
+        blur = 4 * eps * (total + _sum(cols * jnp.abs(d)))
+        worse = _max(jnp.abs(its_sums - cols) / noise) > _max(jnp.abs(sums - cols) / noise) + 1
+        good = (length <= _SAFE_RANGE) | (gain > blur) | ((gain >= -blur) & ~worse)
+        logits, shares, sums, g, radius = _choose(
             good,
-            (ahead, its_shares, s.g + excess - d, jnp.maximum(s.radius, 2 * _max(jnp.abs(d)))),
-            (logits, shares, s.g + excess, s.radius / 4),
+            (ahead, its_shares, its_sums, s.g + excess - d, jnp.maximum(s.radius / 2, 2 * length)),
+            (logits, shares, sums, s.g + excess, s.radius / 4),
         )
 
-        sums = _sum(rows[:, None] * shares)
-        errors, slack = jnp.abs(sums - cols), jnp.minimum(4 + iteration // 4, 16)
-        met = jnp.all(errors <= (slack.astype(theta.dtype) + coarseness) * eps * cols, 0)
+        errors = jnp.abs(sums - cols)
+        met = jnp.all(errors <= noise, 0)
         near, found = s.near | (_sum(errors) <= COARSE * total), met & (s.softness == 1)
         onward = ends_soft_stage(sums, cols, s.softness) | (met & (s.softness < 1))
         retreat = ~near & ((iteration + 1) % _PATIENCE == 0)
@@ -143,11 +152,13 @@ def _by_newton(wanted: Array, theta: Array, rows: Array, cols: Array, start: Arr
             shares=shares,
             g=_choose(retreat, jnp.zeros_like(g), _choose(onward, sharpened(g, cols), g)),
             softness=jnp.where(retreat, softer, jnp.where(onward, SHARPEN, 1) * s.softness),
-            radius=jnp.where(retreat | onward, 4 * _SAFE_RANGE, radius),
+            radius=jnp.where(
+                retreat | onward, 4 * _SAFE_RANGE, jnp.maximum(radius, _SAFE_RANGE / 2)
+            ),
             fresh=retreat | onward,
             near=near,
             found=found,
-            going=~found & ~jnp.isnan(_sum(sums)),
+            going=~found & ~jnp.isnan(_sum(sums)) & ~proves_infeasible(theta, rows, cols, g),
         )
 
     one, no = jnp.ones_like(total), jnp.zeros_like(total, bool)

@@ -11,11 +11,6 @@ from jaxmirror._jax.stacks import in_lanes
 from jaxmirror.numerics.scaling.potentials import LARGEST_IN_LANES
 
 
-def least_damping(cols: Array) -> Array:
-    """Enough to keep rounding from growing along the constants, or across links that underflow."""
-    return 4 * epsilon(cols) * cols + jnp.where(cols > 0, jnp.finfo(cols.dtype).tiny ** 0.75, 1)
-
-
 def eliminate(links: Array, damping: Array, b: Array) -> Array:
     """The d with Σₖ linksⱼₖ(dⱼ − dₖ) + dampingⱼdⱼ = bⱼ, for each lane of the last axis.
 
@@ -37,7 +32,9 @@ def solve_laplacian(plan: Array, shares: Array, cols: Array, b: Array) -> Array:
     """Solve with the Hessian at one `plan`, whose rows have these `shares`. Differentiable."""
     eye = jnp.eye(len(cols), dtype=bool)
     links = jnp.where(eye, 0, matmul(plan.T, shares))
-    damping = least_damping(lax.stop_gradient(cols))
+    # Enough to keep rounding from growing along the constants, or across links that underflow.
+    least = jnp.maximum(4 * epsilon(cols) * cols, jnp.finfo(cols.dtype).tiny)
+    damping = lax.stop_gradient(jnp.where(cols > 0, least, 1))
     hessian = jnp.where(eye, (jnp.sum(links, 1) + damping)[None], -links)
 
     def solve(_: object, b: Array) -> Array:

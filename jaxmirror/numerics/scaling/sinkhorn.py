@@ -13,6 +13,7 @@ from jax.scipy.special import logsumexp
 
 from jaxmirror._core.arrays import epsilon, like
 from jaxmirror._jax import meshes
+from jaxmirror._jax.lockstep import any_lane
 from jaxmirror._jax.products import matmul
 from jaxmirror.numerics.conjugate_gradient import conjugate_gradient
 from jaxmirror.numerics.line_search import search_line
@@ -20,6 +21,7 @@ from jaxmirror.numerics.scaling.potentials import (
     SHARPEN,
     Scaled,
     ends_soft_stage,
+    proves_infeasible,
     reduced,
     sharpened,
 )
@@ -159,6 +161,7 @@ class _Stage(NamedTuple):
     softness: Array
     patience: Array  # stages that the present start has left, if a softer one remains
     stages: Array
+    hopeless: Array
 
 
 def _first_softness(gaps: Array) -> Array:
@@ -181,8 +184,17 @@ def scale(theta: Array, rows: Array, cols: Array, start: Array) -> Scaled:
 
     def advance(stage: _Stage) -> _Stage:
         g, soft = stage.following, stage.softness < 1
-        logits, f = reduced(stage.softness * theta, jnp.where(cols > 0, g, jnp.inf))
-        kernel = _Kernel(jnp.exp(logits), rows, cols, stage.softness)
+
+        def exponentiated(exactly: bool) -> tuple[Array, Array]:
+            shifts = jnp.where(cols > 0, g, jnp.inf)
+            logits, f = reduced(stage.softness * theta, shifts, exactly=exactly)
+            return jnp.exp(logits), f
+
+        # A cold start subtracts nothing, so it has no rounding to add back.
+        matrix, f = meshes.cond(
+            any_lane(g != 0), lambda: exponentiated(True), lambda: exponentiated(False)
+        )
+        kernel = _Kernel(matrix, rows, cols, stage.softness)
         (u, v, _, safe), met = _by_newton(kernel, *_by_sweeps(kernel))
 
         def sweep_in_logarithms() -> Array:
@@ -193,6 +205,12 @@ def scale(theta: Array, rows: Array, cols: Array, start: Array) -> Scaled:
 
         following = meshes.cond(safe, lambda: g - finite_part(jnp.log(v)), sweep_in_logarithms)
         met &= safe
+
+        def is_infeasible() -> Array:
+            shut = jnp.any((cols > 0) & (jnp.max(theta, 0) == -jnp.inf))
+            return shut | proves_infeasible(theta, rows, cols, following)
+
+        infeasible = meshes.cond(any_lane(~met), is_infeasible, lambda: ~met)
         restart, was_warm = ~met & (stage.patience == 1), warm & (stage.stages == 0)
         patience = jnp.where(met, -1, stage.patience - 1)
         return _Stage(
@@ -205,14 +223,14 @@ def scale(theta: Array, rows: Array, cols: Array, start: Array) -> Scaled:
             ),
             patience=jnp.where(restart & was_warm, cold_patience, patience),
             stages=stage.stages + 1,
+            hopeless=infeasible | ~jnp.all(jnp.isfinite(f) | (rows == 0)),
         )
 
     def going(stage: _Stage) -> Array:
-        hopeless = (stage.stages > 0) & ~jnp.all(jnp.isfinite(stage.scaled.f) | (rows == 0))
-        return ~stage.scaled.found & ~hopeless & (stage.stages < _MAX_STAGES)
+        return ~stage.scaled.found & ~stage.hopeless & (stage.stages < _MAX_STAGES)
 
     warm = jnp.any(start != 0)
     blank = _Factors(jnp.zeros_like(theta), rows, cols, rows, cols, warm & ~warm)
     patience = jnp.where(warm, 1, cold_patience)
-    first = _Stage(blank, start, jnp.where(warm, 1, likely), patience, jnp.int32(0))
+    first = _Stage(blank, start, jnp.where(warm, 1, likely), patience, jnp.int32(0), blank.found)
     return meshes.while_loop(going, advance, first).scaled.result(theta)
