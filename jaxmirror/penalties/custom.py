@@ -5,13 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxmirror._core.arrays import like
+from jaxmirror._core.arrays import epsilon, like
 from jaxmirror._jax.function import Function
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.euclidean import Euclidean
-from jaxmirror.numerics.vectors import largest, or_one
+from jaxmirror.numerics.implicit import with_tangent
+from jaxmirror.numerics.vectors import largest, or_one, probe
 from jaxmirror.penalties.base import Penalty
 from jaxmirror.sets.base import ConvexSet
 
@@ -38,7 +39,17 @@ class Proximable(Penalty):
         return largest(x - self.prox(x, step)) / step
 
     def prox(self, w: Array, rate: Array) -> Array:
-        pair: Any = w, like(rate, w).reshape(())
+        # The usual formulas divide by a norm. So at zero they have no derivative, and with a
+        # step of zero no value, though the prox itself has both.
+        step, size = like(rate, w).reshape(()), lax.stop_gradient(largest(w))
+        hair = jnp.where(size > 0, epsilon(w) * size, jnp.finfo(w.dtype).tiny ** (1 / 3))
+        beside = w + jnp.where(w == 0, hair * probe(jnp.real(w)), 0).astype(w.dtype)
+        fixed, value_at = lax.stop_gradient((self, (w, step)))
+        x = jnp.where(step == 0, value_at[0], fixed._call(*value_at))
+        return with_tangent(x, self._call(beside, step))
+
+    def _call(self, w: Array, step: Array) -> Array:
+        pair: Any = w, step
         x = self.prox_fn(pair)
         if getattr(x, "shape", None) != w.shape:
             raise ValueError(f"A prox must return one array of shape {w.shape}.")

@@ -130,12 +130,10 @@ class L2Ball(_EntrywiseBall):
         return self if self.axis is None and not np.ndim(self.radius) else None
 
     def only_rescales(self, axis: Axis) -> bool:
-        # On the whole array, stored states hold the multipliers of every entrywise term.
-        return among(axis, self.axis) and (axis, self.axis) != ((), None)
+        return among(axis, self.axis)
 
     def route(self, geometry: Geometry) -> Route | None:
-        elastic = geometry.is_elastic() and self.only_rescales(geometry.coupled_axes())
-        closed = elastic or type(geometry) is Euclidean
+        closed = geometry.is_elastic() and self.only_rescales(geometry.coupled_axes())
         return Route(Algorithm.CLOSED_FORM, self._rescale) if closed else None
 
     def _rescale(self, geometry: Geometry, theta: Array, warm: PyTree) -> Projected:

@@ -67,6 +67,7 @@ CLOSED = [
     ("von-neumann", "whole", "nuclear"),
     ("group-net", "l2-columns", "l1+columns+ridge"),
     ("elastic-net", "whole", "rows"),
+    ("elastic-net", "l2-ball", "l1"),
 ]
 ITERATIVE = [
     ("euclidean", "whole", "rows+columns"),
@@ -197,6 +198,24 @@ def test_leaves_that_are_alike_keep_their_own_groups():
         penalty=jm.GroupL1(1.0, axis=0),
     )
     assert_allclose(sol.params, np.outer([0, 0.25, 0.875, 1.5], [0.6, 0.8]), atol=1e-6)
+
+
+@pytest.mark.parametrize("constraint", [None, *slow([jm.Box(-1, 3.5)])])
+def test_a_prox_may_divide_by_a_norm_that_is_zero(constraint):
+    def norms(x):
+        return jnp.linalg.norm(x, axis=1, keepdims=True)
+
+    rows = jm.from_prox(lambda x: norms(x).sum(), lambda y, s: y * jnp.maximum(1 - s / norms(y), 0))
+
+    @jax.jit
+    def prox(y, rate):
+        return regions_of(E, constraint, y, rows)[0].project(y, None, rate).x
+
+    y = np.float32([[1.5, 2], [0, 0]])
+    assert_allclose(prox(y, 0.0), y, atol=1e-6)
+    x, pull = jax.vjp(prox, y, 1.0)
+    assert_allclose(x, [[0.9, 1.2], [0, 0]], atol=1e-6)
+    assert_allclose(pull(y)[0], y, atol=1e-5)
 
 
 def test_a_prox_reads_today_s_data():
