@@ -42,9 +42,9 @@ class AlongAxis(Part):
 
     def staged(self, x: Any) -> Self:
         """The same part, with its field `axis` counted from the end."""
-        axis = from_the_end(type(self).__name__, self.coupled_axes(), x.shape)
-        changes: dict[str, Any] = {"axis": axis}
-        return self if axis == self.coupled_axes() else dataclasses.replace(self, **changes)
+        given = vars(self)["axis"]
+        changes: dict[str, Any] = {"axis": from_the_end(type(self).__name__, given, x.shape)}
+        return self if changes["axis"] == given else dataclasses.replace(self, **changes)
 
     def check_slices(self, shape: tuple[int, ...]) -> None:
         """Raise `ValueError` unless the axes and the numbers fit an array of this shape."""

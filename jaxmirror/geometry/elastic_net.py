@@ -67,6 +67,9 @@ class _Entrywise(Separable, ElasticNet):
     def own_extension(self, reach: Array) -> Separable:
         return self
 
+    def __repr__(self) -> str:
+        return f"ElasticNet(l1={self.l1!r})"
+
     sliced = Part.sliced
 
 

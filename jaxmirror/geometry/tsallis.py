@@ -37,7 +37,7 @@ class Tsallis(Separable):
 
     def inverse_mirror(self, theta: Array) -> Array:
         q = against(self.q, theta)
-        edge = jnp.isinf(theta) | ((1 - q) * theta >= q)
+        edge = jnp.isinf(theta / q) | ((1 - q) * theta >= q)
         scaled = jnp.where(edge, 0, theta) / q
         bent = jnp.maximum((q - 1) * scaled, jnp.finfo(theta.dtype).epsneg - 1)
         return jnp.where(

@@ -45,6 +45,11 @@ class Problem(eqx.Module):
     def entrywise(self) -> bool:
         """Whether each entry of x(η) depends on that entry of η alone."""
 
+    @property
+    @abc.abstractmethod
+    def has_matrix(self) -> bool:
+        """Whether applying A takes a product with a dense matrix."""
+
     @abc.abstractmethod
     def primal(self, eta: Array, reach: Array | None) -> Array:
         """x(η). Given a `reach`, anything monotone and finite that agrees where ‖x‖ ≤ reach."""
@@ -303,7 +308,6 @@ def _follow(problem: Problem, theta: Array, path: _Path) -> _Path:
     )
 
 
-@grouped  # so that under vmap a hard problem keeps only a few others waiting
 def _iterate(problem: Problem, theta: Array, start: Array) -> Solved:
     """Solve from the multipliers `start`. Not differentiable.
 
@@ -325,7 +329,10 @@ def _iterate(problem: Problem, theta: Array, start: Array) -> Solved:
 
 def solve_multipliers(problem: Problem, theta: Array, start: Array) -> Solved:
     """The solution from the multipliers `start`, differentiable in `problem` and `theta`."""
-    return with_derivatives(problem, theta, _iterate(*lax.stop_gradient((problem, theta, start))))
+    # Under vmap, a hard problem then keeps only its group waiting. But a product with a matrix
+    # gains more from the whole batch at once.
+    iterate = _iterate if problem.has_matrix else grouped(_iterate)
+    return with_derivatives(problem, theta, iterate(*lax.stop_gradient((problem, theta, start))))
 
 
 @jax.custom_jvp

@@ -23,7 +23,7 @@ from jaxmirror.numerics.vectors import as_vector, largest
 from jaxmirror.penalties.base import Left, Penalty
 from jaxmirror.projection.direct import direct_route
 from jaxmirror.sets.base import Algorithm, ConvexSet, Projected, Route
-from jaxmirror.sets.blocks import Block, EntrywiseProx, Prox, as_array, form_of
+from jaxmirror.sets.blocks import Block, EntrywiseProx, Prox, Rows, as_array, form_of
 from jaxmirror.sets.box import WHOLE_DOMAIN, Box
 
 
@@ -39,6 +39,10 @@ class Split(Problem):
     @property
     def entrywise(self) -> bool:
         return isinstance(self.geometry, Separable) and self.form.dtype.kind == "f"
+
+    @property
+    def has_matrix(self) -> bool:
+        return any(isinstance(block, Rows) for block in self.blocks)
 
     def project(self, eta: Array, reach: Array | None = None) -> Projected:
         """The projection on the core, from a dual point that is a vector."""

@@ -30,7 +30,9 @@ def stacked_route(constraint: ConvexSet, geometry: Geometry, left: Left = ()) ->
 
     def run(geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
         stack = Stack.across(coupled, theta.shape)
-        if stack.depth <= 1:
+        if stack.depth == 0:
+            return Projected(theta, theta, warm)
+        if stack.depth == 1:
             return whole.run(geometry, theta, warm)
 
         def one(position: Array, theta: Array, warm: PyTree) -> Projected:

@@ -88,6 +88,7 @@ def test_entmax_is_differentiable_in_alpha_and_the_total(x64):
         ([900, 500, 500, 0], jm.Tsallis(1.5), jm.Simplex(2, upper=1), [1, 0.5, 0.5, 0]),
         ([[1, 7], [1, 0]], jm.Tsallis(1.5), jm.Simplex([3, 0], axis=0), [[1.5, 0], [1.5, 0]]),
         ([900, 896], jm.Burg(), K, [0.80901699, 0.19098301]),
+        ([9, 9, np.finfo(np.float32).min], jm.Tsallis(0.5), K, [0.5, 0.5, 0]),
         (np.diag([900, 899]), jm.VonNeumann(), jm.Spectraplex(), np.diag(softmax([1, 0]))),
     ],
 )
