@@ -150,7 +150,7 @@ def opened(values: Array, q: Array, jacobian: Array, floor: float = -jnp.inf) ->
     """Ascending `values`, as near to each other and to `floor` as a difference allows."""
     span = jnp.minimum(finite_part(_peak(q) / _peak(largest(jacobian, -1))), 1)
     least = epsilon(values) ** 0.5 * or_one(jnp.maximum(_peak(values), span))
-    wanting = jnp.maximum(least - jnp.diff(values, prepend=floor), 0)
+    wanting = jnp.maximum(least - jnp.diff(values, prepend=jnp.full_like(least, floor)), 0)
     return values + jnp.sum(jnp.tril(jnp.broadcast_to(across(wanting), jacobian.shape)), -1)
 
 

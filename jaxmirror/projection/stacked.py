@@ -39,8 +39,12 @@ def stacked_route(constraint: ConvexSet, geometry: Geometry, left: Left = ()) ->
             route, own = on_slice(Cut(stack, position), geometry)
             return route.run(own, theta, warm)
 
-        warm = None if warm is None else warm.reshape(stack.depth, -1)
-        x, dual, warm = jax.vmap(one)(jnp.arange(stack.depth), stack.apart(theta), warm)
+        slices = stack.apart(theta)
+        # Adding these shards an array as the slices are, which vmap wants.
+        zeros = jnp.zeros_like(jnp.sum(slices, tuple(range(1, slices.ndim))), int)
+        if warm is not None:
+            warm = zeros[:, None].astype(warm.dtype) + warm.reshape(stack.depth, -1)
+        x, dual, warm = jax.vmap(one)(zeros + jnp.arange(stack.depth), slices, warm)
         return Projected(stack.together(x), stack.together(dual), warm.ravel())
 
     return Route(Algorithm.ITERATIVE, run, whole.cold)

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxmirror._core.arrays import Axis, PyTree, as_number, like, times, usual_promotion, widen
 from jaxmirror._core.checks import Condition, check_broadcast, namespace
@@ -25,7 +25,8 @@ _MASS_TOLERANCE = 1e-5  # masses that were normalised in float32 agree to this
 
 
 def _for_each_matrix(masses: Any, x: Array) -> Array:
-    return jnp.broadcast_to(like(masses, x), x.shape[:-2] + masses.shape[-1:])
+    zeros = jnp.zeros_like(jnp.real(jnp.sum(x, MATRIX)))[..., None]  # sharded as the stack is
+    return zeros + lax.broadcast_to_rank(like(masses, x), zeros.ndim)
 
 
 class _Couplings(ConvexSet):
@@ -63,7 +64,7 @@ class _Couplings(ConvexSet):
 
     def _scale(self, geometry: Geometry, theta: Array, warm: PyTree) -> Projected:
         rows, cols = self.marginals(theta)
-        start = jnp.zeros_like(cols) if warm is None else warm.reshape(cols.shape)
+        start = jnp.zeros_like(cols) + (0 if warm is None else warm.reshape(cols.shape))
         scale = scale_to_marginals
         for _ in theta.shape[:-2]:
             scale = jax.vmap(scale)

@@ -49,6 +49,17 @@ for kind in (AxisType.Auto, AxisType.Explicit):
         assert_allclose(x, long_right, atol=1e-6)
         assert_allclose(jax.jit(one_step)(c), jax.nn.softmax(long), rtol=1e-5)
 
+
+def layer(scores):
+    return jm.regularized_argmax(scores, H, jm.Birkhoff())
+
+
+stack = cs[:48].reshape(32, 3, 3)
+with jax.set_mesh(mesh):
+    by_device = jax.shard_map(layer, in_specs=P("batch"), out_specs=P("batch"))
+    scaled = [np.asarray(jax.jit(fn)(jax.device_put(stack, split))) for fn in (layer, by_device)]
+assert_allclose(scaled, [layer(stack)] * 2, atol=1e-6)
+
 mesh = jax.make_mesh((4, 2), ("a", "b"), (AxisType.Auto,) * 2)
 
 

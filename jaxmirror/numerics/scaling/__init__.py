@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmirror._jax.groups import grouped
+from jaxmirror._jax.meshes import varying, varying_axes
 from jaxmirror._jax.stacks import in_lanes
 from jaxmirror.numerics.scaling import dense, sinkhorn
 from jaxmirror.numerics.scaling.derivative import with_derivatives
@@ -20,6 +21,7 @@ def scale_to_marginals(
     """
     small = max(theta.shape) <= LARGEST_IN_LANES
     method = in_lanes(dense.scale) if small else grouped(sinkhorn.scale)
-    plan, dual, g, found = method(*lax.stop_gradient((theta, rows, cols, start)))
+    given = lax.stop_gradient((theta, rows, cols, start))
+    plan, dual, g, found = method(*varying(given, varying_axes(given)))
     plan, dual = (jnp.where(found, part, jnp.nan) for part in (plan, dual))
     return *with_derivatives(theta, rows, cols, plan, dual, g), jnp.where(found, g, 0)
