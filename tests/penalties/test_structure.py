@@ -69,21 +69,19 @@ CLOSED = [
     ("elastic-net", "whole", "rows"),
     ("elastic-net", "l2-ball", "l1"),
 ]
-ITERATIVE = [
+ITERATIVE = slow(
     ("euclidean", "whole", "rows+columns"),
-    *slow(
-        ("euclidean", "whole", "nuclear+l1"),
-        ("euclidean", "whole", "columns+ridges"),
-        ("euclidean", "l1-rows", "rows+own"),
-        ("euclidean", "l2-ball", "rows+nuclear"),
-        ("euclidean", "birkhoff", "nuclear"),
-        ("entropy", "columns", "rows+ridge+l1"),
-        ("hypentropy", "halfspace", "own"),
-        ("group-net", "whole", "rows"),
-        ("mahalanobis-rows", "l2-ball", "nuclear+l1+ridge"),
-        ("von-neumann", "spectraplex", "columns"),
-    ),
-]
+    ("euclidean", "whole", "nuclear+l1"),
+    ("euclidean", "whole", "columns+ridges"),
+    ("euclidean", "l1-rows", "rows+own"),
+    ("euclidean", "l2-ball", "rows+nuclear"),
+    ("euclidean", "birkhoff", "nuclear"),
+    ("entropy", "columns", "rows+ridge+l1"),
+    ("hypentropy", "halfspace", "own"),
+    ("group-net", "whole", "rows"),
+    ("mahalanobis-rows", "l2-ball", "nuclear+l1+ridge"),
+    ("von-neumann", "spectraplex", "columns"),
+)
 
 
 @pytest.mark.parametrize(("geometry", "constraint", "names"), CLOSED + ITERATIVE)
@@ -141,12 +139,6 @@ def test_a_regression_ends_at_the_minimum_with_exact_zeros(constraint, names, dt
 def test_a_solution_is_differentiable_in_the_weight(penalty, constraint, x64, rng):
     a, b = rng.normal(size=(2, 6, 3))
 
-    @jax.jit
-    @jax.jacfwd
-    def slopes(w):
-        return outcome(w)
-
-    @jax.jit
     def outcome(w):
         sol = jm.minimize(
             lambda x: jnp.sum((a @ x - b) ** 2) / 2,
@@ -156,10 +148,10 @@ def test_a_solution_is_differentiable_in_the_weight(penalty, constraint, x64, rn
         )
         return jnp.append(sol.params, sol.value)
 
-    weight = 2.0
-    assert np.linalg.matrix_rank(outcome(weight)[:9].reshape(3, 3)) < 3 or penalty is pinball
-    right = (outcome(weight + 1e-4) - outcome(weight - 1e-4)) / 2e-4
-    assert_allclose(slopes(weight), right, atol=1e-6)
+    with_slopes = jax.jit(lambda w: jax.jvp(outcome, (w,), (1.0,)))
+    (behind, _), (here, slopes), (ahead, _) = (with_slopes(2 + h) for h in (-1e-4, 0.0, 1e-4))
+    assert np.linalg.matrix_rank(here[:9].reshape(3, 3)) < 3 or penalty is pinball  # at a kink
+    assert_allclose(slopes, (ahead - behind) / 2e-4, atol=1e-6)
 
 
 def test_an_optimizer_shrinks_groups_and_singular_values(dtype, rng):

@@ -23,7 +23,7 @@ from tests.catalogue import GEOMETRIES, PAIRS, SETS
 QUICKLY = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 quick_jit = functools.partial(jax.jit, compiler_options=QUICKLY)
 
-SLOW = {"group-net", "l1-rows", "l2-columns", "spectral-ball"}  # of these, only `COVER` is quick
+SLOW = {"group-net", "l1-rows", "l2-columns", "spectral-ball"}  # have quick tests of their own
 COVER = [
     *(("euclidean", constraint) for constraint in SETS),
     ("entropy", "simplex"),
@@ -115,7 +115,7 @@ def test_any_point_projects_optimally(geometry, constraint, seed):
     assert_optimal(geometry, constraint, theta, x, dual)
 
 
-@pytest.mark.parametrize(("geometry", "constraint"), COVER)
+@pytest.mark.parametrize(("geometry", "constraint"), [marked(pair) for pair in COVER])
 def test_float64_values_and_derivatives(geometry, constraint, x64, rng):
     case, region = GEOMETRIES[geometry], SETS[constraint]
     y = sample(geometry, constraint, 1)

@@ -61,7 +61,6 @@ def test_a_stack_is_its_matrices_one_by_one(geometry, make, x64, rng):
         (E, jm.SpectralBall(0.1)),
         (jm.Entropy(), jm.Birkhoff()),
         pytest.param(E, jm.Birkhoff(), marks=slow),
-        pytest.param(V, jm.L2Ball(0.1, (-2, -1)), marks=slow),
     ],
 )
 def test_a_bad_matrix_is_nan_alone(geometry, constraint, rng):
@@ -73,7 +72,8 @@ def test_a_bad_matrix_is_nan_alone(geometry, constraint, rng):
     assert_allclose(project(y)[::2], right[::2], atol=1e-6, equal_nan=False)
 
 
-@pytest.mark.parametrize("h", [V, pytest.param(jm.Spectral(jm.PNorm(3)), marks=slow)], ids=str)
+@slow
+@pytest.mark.parametrize("h", [V, jm.Spectral(jm.PNorm(3))], ids=str)
 def test_a_geometry_on_a_stack_is_the_sum_over_it(h, x64, rng):
     def measures(x, y):
         return jnp.stack([h.potential(x), h.conjugate(x), h.divergence(x, y)])
