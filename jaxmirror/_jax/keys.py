@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import sys
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,19 @@ class _Hashed:
 def is_jaxpr(value: Any) -> bool:
     """Whether `value` is a jaxpr, with constants or without."""
     return hasattr(value, "eqns")
+
+
+def inner_jaxprs(eqn: Any) -> list[Any]:
+    """The jaxprs among the parameters of `eqn`."""
+    return list(filter(is_jaxpr, jax.tree.leaves(eqn.params)))
+
+
+def every_equation(jaxpr: Any) -> Iterator[Any]:
+    """The equations of `jaxpr`, at any depth."""
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for inner in inner_jaxprs(eqn):
+            yield from every_equation(inner)
 
 
 def literal_key(value: Any) -> Hashable:

@@ -11,7 +11,7 @@ from jax.extend import core
 
 from jaxmirror._jax import code as ops
 from jaxmirror._jax.code import Body, Code, Equation, Keyed, Operand, Operation
-from jaxmirror._jax.keys import Private, is_library_call, literal_key, params_key
+from jaxmirror._jax.keys import Private, every_equation, is_library_call, literal_key, params_key
 from jaxmirror._jax.rules import Custom, Recursion, source_of_rules, trace_rules
 
 # Rules may call functions with rules of their own, without end. Past this many, give up.
@@ -50,15 +50,17 @@ class _Rules(NamedTuple):
     Attributes:
         enclosing: The outline of each function whose rule is being read.
         budget: Yields once for each rule that may still be traced.
+        sizes: How many equations each of those functions has, by where it is written.
         shallow: Whether to leave out the rules of the functions that are met.
     """
 
     enclosing: tuple[Hashable, ...]
     budget: Iterator[int]
+    sizes: dict[Hashable, int]
     shallow: bool = False
 
 
-_SHALLOW = _Rules((), iter(()), shallow=True)
+_SHALLOW = _Rules((), iter(()), {}, shallow=True)
 
 # A function that the user has jitted is traced once, so it is read once.
 _read_before: weakref.WeakKeyDictionary[Any, Read] = weakref.WeakKeyDictionary()
@@ -160,11 +162,17 @@ class _Reader:
         return None
 
     def _custom(self, eqn: Any) -> Operation:
-        rules = self.rules or _Rules((), iter(range(_MOST_NESTED_RULES)))
+        rules = self.rules or _Rules((), iter(range(_MOST_NESTED_RULES)), {})
         if rules.shallow:
             return ops.Call(self._body(read(eqn.params["call_jaxpr"], rules)))
         # A rule that is told which tangents are zero is a different function for each pattern.
         if eqn.params["symbolic_zeros"] or next(rules.budget, None) is None:
+            raise Private
+        # A rule may call a larger copy of its function, as odeint's does, and so on without end.
+        function = eqn.params["call_jaxpr"]
+        origin = source_of_rules(eqn), function.debug_info.func_src_info
+        size = sum(1 for _ in every_equation(function))
+        if size > rules.sizes.get(origin, size):
             raise Private
         try:
             jaxprs, closed_over = trace_rules(eqn)
@@ -174,7 +182,9 @@ class _Reader:
         outline = _outline(source_of_rules(eqn), [read(j, _SHALLOW) for j in jaxprs])
         if outline in rules.enclosing:
             return Recursion(rules.enclosing.index(outline))
-        inside = rules._replace(enclosing=(*rules.enclosing, outline))
+        inside = rules._replace(
+            enclosing=(*rules.enclosing, outline), sizes=rules.sizes | {origin: size}
+        )
         parts, own = [read(jaxpr, inside) for jaxpr in jaxprs], _Reader(None)
         bodies = tuple(map(own._body, parts))
         if own.private:

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.ode import odeint
 from numpy.testing import assert_allclose
 
 from jaxmirror._jax.program import trace
@@ -141,3 +142,12 @@ def test_a_reduction_in_a_batched_branch_keeps_its_starting_value():
 
     program, _ = trace(lambda x: jax.lax.cond(x[0] > 0, total, jnp.max, x), X)
     assert_allclose(jax.vmap(program)(np.stack([X, -X])), [0.7, 0.2], rtol=1e-6)
+
+
+def test_a_rule_that_calls_a_larger_copy_of_itself_is_not_followed():
+    def decayed(start):
+        return odeint(lambda y, _: -y, start, jnp.arange(2.0))[-1]
+
+    program, _ = trace(decayed, 2.0)
+    assert program.is_private()
+    assert_allclose(jax.value_and_grad(program)(2.0), [2 / np.e, 1 / np.e], rtol=1e-5)
