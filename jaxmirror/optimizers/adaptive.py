@@ -13,8 +13,11 @@ from jaxmirror._core.arrays import PyTree, inner, like, real_dtype, tree_like, w
 from jaxmirror._core.checks import required
 from jaxmirror._jax.compilation import jit
 from jaxmirror.geometry.euclidean import Euclidean
+from jaxmirror.numerics.implicit import with_tangent
+from jaxmirror.numerics.vectors import finite_part
 from jaxmirror.optimizers.method import method
 from jaxmirror.projection.region import Region, regions_of
+from jaxmirror.sets.base import ConvexSet
 from jaxmirror.sets.simplex import Simplex
 from jaxmirror.stages.dual_step import take_step
 from jaxmirror.stages.offsets import above_least
@@ -64,8 +67,8 @@ def adaptive_mirror_descent(
         regions, squares = regions_of(geometry, constraint, params), jnp.zeros_like(length)
         for region, x in zip(regions, jax.tree.leaves(anchor), strict=True):
             region.check_point(x)
-            squares += _farthest(region, lax.stop_gradient(x)) if radius is None else 0
-        return AdaptiveState(length, lax.stop_gradient(jnp.sqrt(squares)), anchor)
+            squares += _farthest(region, x) if radius is None else 0
+        return AdaptiveState(length, jnp.sqrt(squares), anchor)
 
     def update(
         step: Step, state: AdaptiveState, params: PyTree = None, **extra: Any
@@ -106,12 +109,20 @@ def _norm(region: Region, gradient: Array) -> Array:
 def _farthest(region: Region, x: Array) -> Array:
     """The largest divergence from `x` that hard pushes along one arbitrary line reach."""
     region, line = tree_like(region, x), jax.random.normal(jax.random.key(0), x.shape, x.dtype)
-    h, theta = region.geometry, region.geometry.mirror(x)
+    fixed, start = lax.stop_gradient((region, x))
+    h, theta = fixed.geometry, fixed.geometry.mirror(start)
     unit = 1 + jnp.max(jnp.where(jnp.isinf(theta), 0, jnp.abs(theta)), initial=0)
     pushes = unit * like(np.outer([1, -1], _PUSHES).ravel(), x)
-    reached = lax.map(
-        lambda push: h.divergence(region.project(theta + push.astype(x.dtype) * line).x, x), pushes
-    )
-    farthest = jnp.max(jnp.where(jnp.isfinite(reached), reached, 0))
-    width = region.constraint.support(line, h) + region.constraint.support(-line, h)
+
+    def pushed(constraint: ConvexSet, push: Array) -> Array:
+        return Region(h, constraint).project(theta + push.astype(x.dtype) * line).x
+
+    reached = lax.map(lambda push: h.divergence(pushed(fixed.constraint, push), start), pushes)
+    reached = jnp.where(jnp.isfinite(reached), reached, 0)
+    # The far point moves only with the set. Where it is on the domain's edge, it stays there.
+    far = pushed(region.constraint, pushes[jnp.argmax(reached)])
+    slope = finite_part(h.mirror(lax.stop_gradient(far)) - theta)
+    moving = region.geometry.divergence(lax.stop_gradient(far), x) + inner(slope, far)
+    farthest = with_tangent(jnp.max(reached), moving)
+    width = fixed.constraint.support(line, h) + fixed.constraint.support(-line, h)
     return jnp.where(jnp.isfinite(width) & (farthest > 0), farthest, 1)

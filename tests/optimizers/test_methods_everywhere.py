@@ -1,5 +1,6 @@
 """The methods in geometries, on sets and with penalties other than their textbook ones."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -126,3 +127,21 @@ def test_the_fixed_point_with_a_penalty(opt, strength):
         assert_allclose(run.params, shrink(target, 0.5), atol=0.05)
     else:
         assert_allclose(run.params, shrink(target, 0.5) / (1 + strength), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda s: jm.adaptive_mirror_descent(jm.Hypentropy(s), jm.Box(-1, 1)),
+        lambda s: jm.adaptive_mirror_descent(jm.Euclidean(), jm.L2Ball(1 + s)),
+        lambda s: jm.adaptive_mirror_descent(H, jm.Simplex(upper=s)),
+    ],
+)
+def test_the_measured_radius_has_a_derivative(make, x64):
+    @jax.jit
+    @jax.value_and_grad
+    def final(s):
+        gradients = np.array([[0.3, 0.1, 0], [-0.4, 0.2, 0.1], [0.3, -0.1, 0.4]])
+        return trajectory(make(s), np.array([0.3, 0.3, 0.4]), gradients)[0].sum(0) @ np.arange(3)
+
+    assert_allclose(final(0.6)[1], (final(0.6 + 1e-4)[0] - final(0.6 - 1e-4)[0]) / 2e-4, rtol=1e-3)
