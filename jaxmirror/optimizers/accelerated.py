@@ -28,6 +28,7 @@ class AcceleratedState(NamedTuple):
     z: PyTree
     age: Array
     inner: optax.OptState
+    format_2_see_upgrade_state: None = None
 
 
 def accelerated_mirror_descent(

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import optax
 
 from jaxmirror._core.arrays import PyTree
-from jaxmirror._core.trees import children, subtree, with_children
+from jaxmirror._core.trees import children, with_children
 from jaxmirror.numerics.checksum import checksum_of_all
 from jaxmirror.optimizers.accelerated import AcceleratedState
 from jaxmirror.stages.dual_step import DualStepState
 from jaxmirror.stages.lazy import LazyState
 from jaxmirror.stages.memory import ProjectState, checksum_of, format_1_fingerprint
 from jaxmirror.stages.optimizer_step import OptimizerStepState
-from jaxmirror.stages.slots import filled, layout_of, slot_paths, slots_of
+from jaxmirror.stages.slots import filled, is_slot, layout_of, slots_of
 
 Parts = dict[str, Any]
 
@@ -49,6 +49,7 @@ def upgrade_state(
 
 def _restored(saved: PyTree, fresh: PyTree, where: str) -> PyTree:
     """`saved`, in the containers, dtypes and shardings of `fresh`."""
+    saved = _boxed_as(saved, fresh)
     if jax.tree_util.all_leaves([fresh]):
         return _array(saved, fresh, where)
     if not jax.tree.leaves(fresh) and jax.tree.leaves(saved):
@@ -58,12 +59,20 @@ def _restored(saved: PyTree, fresh: PyTree, where: str) -> PyTree:
     parts, wanted = children(saved), children(fresh)
     if type(fresh) in _MIGRATIONS:
         parts = _MIGRATIONS[type(fresh)](parts, fresh)
-    names = [[k for k, part in tree.items() if jax.tree.leaves(part)] for tree in (parts, wanted)]
-    if set(names[0]) != set(names[1]):
-        raise _mismatch(f"{where} has the parts {names[0]}, where the optimizer has {names[1]}")
+    extra = [name for name, part in parts.items() if name not in wanted and jax.tree.leaves(part)]
+    if extra:
+        raise _mismatch(f"{where} has the parts {extra}, where the optimizer has {list(wanted)}")
     return with_children(
         fresh, [_restored(parts.get(k), part, f"{where}/{k}") for k, part in wanted.items()]
     )
+
+
+def _boxed_as(saved: PyTree, fresh: PyTree) -> PyTree:
+    """Flax's nnx keeps each array in a variable, as its `value`. Either side may have done so."""
+    boxed = [list(children(tree)) == ["value"] for tree in (saved, fresh)]
+    if boxed[0] == boxed[1]:
+        return saved
+    return children(saved)["value"] if boxed[0] else {"value": saved}
 
 
 def _array(saved: Any, fresh: Any, where: str) -> Any:
@@ -84,8 +93,16 @@ def _mismatch(cause: str) -> ValueError:
 
 def _leaves_like(saved: PyTree, fresh: PyTree) -> list[Any]:
     """The arrays of a saved tree of parameters, in the order of the slots of `fresh`."""
-    leaves = [subtree(saved, path, None) for path in slot_paths(fresh)]
-    if len(jax.tree.leaves(saved)) != len(leaves) or any(leaf is None for leaf in leaves):
+
+    def gather(saved: PyTree, fresh: PyTree) -> list[Any]:
+        saved = _boxed_as(saved, fresh)
+        if is_slot(fresh):
+            return [saved]
+        parts = children(saved)
+        return [x for k, part in children(fresh).items() for x in gather(parts.get(k), part)]
+
+    leaves = gather(saved, fresh)
+    if len(jax.tree.leaves(saved)) != len(leaves) or not jax.tree_util.all_leaves(leaves):
         raise _mismatch("it is for parameters with other keys")
     return list(map(jnp.asarray, leaves))
 
@@ -119,7 +136,7 @@ def _accelerated(parts: Parts, fresh: AcceleratedState) -> Parts:
     if "query" not in parts:
         return parts
     inner = children(parts["inner"])
-    z = children(inner[str(len(inner) - 1)])["expected"]
+    z = children(inner[max(inner, key=int)])["expected"]
     query = _leaves_like(parts.pop("query"), fresh.z)
     return {**parts, "query_checksum": checksum_of_all(query), "z": z}
 

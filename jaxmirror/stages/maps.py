@@ -1,7 +1,7 @@
 """The stages that enter and leave the dual space."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,13 +37,20 @@ def begin(gradients: PyTree, params: PyTree, geometry: PyTree) -> Step:
     return Step(gradients, jax.tree.map(as_inexact, params), geometry)
 
 
+class MirrorState(NamedTuple):
+    """Nothing but a name, which Flax quotes as it refuses the first part of an older checkpoint."""
+
+    format_2_see_upgrade_state: None = None
+
+
 def mirror(geometry: PyTree) -> optax.GradientTransformationExtraArgs:
     """The first stage: θ = ∇h(x). It turns the gradients into a `Step`.
 
     Args:
         geometry: A geometry, or a pytree prefix of them.
     """
-    return stateless(lambda gradients, params: begin(gradients, params, geometry))
+    stage = stateless(lambda gradients, params: begin(gradients, params, geometry))
+    return stage._replace(init=lambda params: MirrorState())
 
 
 def inverse_mirror(geometry: PyTree) -> optax.GradientTransformationExtraArgs:

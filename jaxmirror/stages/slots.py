@@ -25,23 +25,19 @@ class Present(NamedTuple):
     """In a layout, the place of an array."""
 
 
-def _is_slot(node: Any) -> bool:
-    return isinstance(node, Absent | Watched | Present)
+def is_slot(node: Any) -> bool:
+    """Whether `node` stands for one leaf of the parameters."""
+    return isinstance(node, Absent | Watched | Present) or jax.tree_util.all_leaves([node])
 
 
 def slots_of(tree: PyTree) -> list[Any]:
     """The array or the empty node for each leaf of the parameters."""
-    return jax.tree.leaves(tree, _is_slot)
-
-
-def slot_paths(tree: PyTree) -> list[Any]:
-    """The key path of each of `slots_of(tree)`."""
-    return [path for path, _ in jax.tree.leaves_with_path(tree, _is_slot)]
+    return jax.tree.leaves(tree, is_slot)
 
 
 def with_slots(tree: PyTree, slots: Iterable[Any]) -> PyTree:
     """A pytree shaped as `tree` that holds `slots`."""
-    return jax.tree.unflatten(jax.tree.structure(tree, _is_slot), slots)
+    return jax.tree.unflatten(jax.tree.structure(tree, is_slot), slots)
 
 
 def layout_of(tree: PyTree) -> PyTree:

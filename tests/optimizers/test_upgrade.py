@@ -43,11 +43,28 @@ def test_a_run_resumes(name, by_flax, by_orbax):
         chex.assert_trees_all_equal(jm.upgrade_state(saved, opt, last), state, strict=True)
 
 
-def test_a_failed_restore_names_the_remedy(by_flax):
+@pytest.mark.parametrize("name", CASES)
+def test_a_failed_restore_with_flax_names_the_remedy(name, by_flax):
+    with pytest.raises(ValueError, match="upgrade_state"):
+        serialization.from_state_dict(
+            CASES[name][0].init(by_flax[name]["params"]), by_flax[name]["state"]
+        )
+
+
+@pytest.mark.parametrize("name", ["accelerated", "adam", "mixed"])
+def test_arrays_in_variables_as_nnx_saves_them(name, by_flax):
+    def boxed(tree):
+        return jax.tree.map(lambda x: {"value": x}, tree)
+
+    opt, saved, params = CASES[name][0], by_flax[name]["state"], by_flax[name]["params"]
+    right = jax.tree.leaves(jm.upgrade_state(saved, opt, params))
+    for state, x in ((boxed(saved), params), (saved, boxed(params)), (boxed(saved), boxed(params))):
+        chex.assert_trees_all_equal(jax.tree.leaves(jm.upgrade_state(state, opt, x)), right)
+
+
+def test_a_failed_restore_with_orbax_or_none_at_all_names_the_remedy(by_flax):
     saved, (opt, *_) = by_flax["euclidean"], CASES["euclidean"]
     target = {**saved, "state": opt.init(saved["params"])}
-    with pytest.raises(ValueError, match="upgrade_state"):
-        serialization.from_state_dict(target, saved)
     with pytest.raises(ValueError, match="upgrade_state"), ocp.StandardCheckpointer() as reader:
         reader.restore(FOLDER / "orbax", {**by_flax, "euclidean": target})
     with pytest.raises(ValueError, match="upgrade_state"):

@@ -37,6 +37,7 @@ def cases(**stabilised):
         "elastic_net": jm.mirror_descent(2.0, jm.ElasticNet(0.7)),
         "warm_start": jm.mirror_descent(0.3, H, {"w": jm.Birkhoff(), "b": K}),
         "adam": jm.mirror_descent(optax.adam(0.1), E, jm.Box(0, 1)),
+        "stateless_sgd": jm.mirror_descent(optax.sgd(0.1), H, K),
         "bare_momentum": bare(optax.sgd(0.1, 0.9), H, K),
         "accelerated": jm.accelerated_mirror_descent(0.3, H, K),
         "accelerated_euclidean": jm.accelerated_mirror_descent(0.3, E, K),
