@@ -10,7 +10,7 @@ from jaxmirror._core.arrays import PyTree
 from jaxmirror.stages.moves import move_down
 from jaxmirror.stages.optimizer_step import optimizer_step
 from jaxmirror.stages.places import Places
-from jaxmirror.stages.schedules import check_rate, increment, rate_at
+from jaxmirror.stages.schedules import check_rate, increment, is_optimizer, rate_at
 from jaxmirror.stages.step import Step, expect_step
 
 LearningRate: TypeAlias = optax.ScalarOrSchedule | optax.GradientTransformation
@@ -44,7 +44,7 @@ def dual_step_in(
     places: Places | None, learning_rate: LearningRate
 ) -> optax.GradientTransformationExtraArgs:
     """`dual_step` in a named method, which knows its geometries, sets and penalties."""
-    if isinstance(learning_rate, optax.GradientTransformation):
+    if is_optimizer(learning_rate):
         return optimizer_step(learning_rate, places)
     check_rate(learning_rate, "dual_step")
 

@@ -81,12 +81,13 @@ def _ratio(top: Array, bottom: Array, otherwise: Any) -> Array:
 def split_residual(
     geometry: Geometry, x: Array, gradient: Array, normal: Array, damped: bool
 ) -> tuple[Array, Array | None]:
-    """g + ν, as the part for the optimizer and the part for a plain step. A mask is in neither."""
-    residual = jnp.where(jnp.isinf(gradient), 0, gradient.astype(normal.dtype) + normal)
+    """g + ν, as the part for the optimizer and the part for a plain step. An inf stays in place."""
+    residual = gradient.astype(normal.dtype) + normal
     if not damped:
         return residual.astype(gradient.dtype), None
-    given = complementarity(geometry, x.astype(normal.dtype), residual)
-    return given.astype(gradient.dtype), residual - given
+    finite = finite_part(residual)
+    given = complementarity(geometry, x.astype(normal.dtype), finite)
+    return jnp.where(jnp.isfinite(residual), given, residual).astype(gradient.dtype), finite - given
 
 
 @jit
@@ -104,7 +105,9 @@ def aim(theta: Array, normal: Normal, steepness: Any) -> tuple[Array, Scales]:
     steepness, plain = like(steepness, before), _size(normal.plain)
     load = _size(normal.vector) + plain + steepness
     wanted = _ratio(_STEPS_IN_WEIGHT * update, gradient, before)
-    most = jnp.maximum(before, _ratio(_STEPS_TO_UNWIND * update, load, wanted))
+    # Until ν has met the penalty, nothing offsets its prox, which may then move by one update.
+    steps = jnp.where(before == 0, 1 / (1 - _DECAY), _STEPS_TO_UNWIND).astype(before.dtype)
+    most = jnp.maximum(before, _ratio(steps * update, load, wanted))
     weight = jnp.minimum(wanted, most)
     if normal.plain is not None:
         theta = theta - (weight / _STEPS_IN_WEIGHT).astype(theta.dtype) * normal.plain

@@ -13,7 +13,7 @@ from jaxmirror._core.arrays import PyTree, as_inexact, real_dtype, wide_zeros
 from jaxmirror._core.trees import with_leaves
 from jaxmirror._jax import meshes
 from jaxmirror._jax.compilation import jit
-from jaxmirror._jax.products import has_products
+from jaxmirror._jax.mixing import mixes_entries
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.stages import normal_map
 from jaxmirror.stages.dual_points import dual_of, nearest_dual
@@ -63,19 +63,19 @@ def optimizer_step(
     known: dict[Hashable, bool] = {}
 
     def mixes(params: PyTree, state: optax.OptState) -> bool:
-        """Whether the optimizer mixes entries, as Muon does, and does not just scale them."""
+        """Whether an entry's update depends on other entries' gradients, as Muon's or LAMB's."""
         layout = tuple(map(jnp.shape, jax.tree.leaves(params)))
         if layout not in known:
             x = jax.tree.map(as_inexact, params)
             try:
-                known[layout] = has_products(lambda: optimizer.update(x, state, x, value=0.0))
+                known[layout] = mixes_entries(lambda g: optimizer.update(g, state, x, value=0.0), x)
             except Exception:  # It needs more arguments, or a named axis. To hold ν is always safe.
                 known[layout] = True
         return known[layout]
 
     def init(params: PyTree) -> OptimizerStepState:
         state, leaves = optimizer.init(params), jax.tree.leaves(params)
-        if any(map(_is_line_search, jax.tree.leaves(state, _is_line_search))):
+        if _holds(state, _LINE_SEARCHES):
             raise ValueError(
                 "A line search cannot take the dual step: it would try points in the primal "
                 "space. Use an optimizer without one, or jaxmirror.minimize."
@@ -112,33 +112,42 @@ def optimizer_step(
         if places is None:
             vectors, duals = _read_off(state.normals, geometries, points)
 
+        def split(gradients: PyTree) -> tuple[PyTree, list[Array | None]]:
+            """What the optimizer is given, and each leaf's part for a plain step."""
+            rows = zip(geometries, points, jax.tree.leaves(gradients), vectors, strict=True)
+            parts = [
+                (gradient, None)
+                if isinstance(vector, Absent)
+                else normal_map.split_residual(
+                    h, x, gradient, vector, normal_map.is_damped(h, is_mixing)
+                )
+                for h, x, gradient, vector in rows
+            ]
+            return with_leaves(gradients, [p[0] for p in parts]), [p[1] for p in parts]
+
         gradients = jax.tree.map(as_inexact, step.gradients)
-        parts = [
-            (_unmasked(gradient), None)
-            if isinstance(vector, Absent)
-            else normal_map.split_residual(
-                h, x, gradient, vector, normal_map.is_damped(h, is_mixing)
-            )
-            for h, x, gradient, vector in zip(
-                geometries, points, jax.tree.leaves(gradients), vectors, strict=True
-            )
-        ]
-        given = with_leaves(gradients, [part[0] for part in parts])
+        given, plains = split(gradients)
+        if grad_fn := extra.get("grad_fn"):  # by which an optimizer such as SAM takes gradients
+            extra["grad_fn"] = lambda *args, **named: split(grad_fn(*args, **named))[0]
+        if _holds(state.optimizer, optax.ApplyIfFiniteState):  # which takes inf for an overflow
+            masks = jax.tree.map(jnp.zeros_like, gradients)
+        else:
+            masks, given = gradients, jax.tree.map(_unmasked, given)
         shifts, inner = optimizer.update(given, state.optimizer, step.params, **extra)
-        step = step.then(_move, shifts, gradients)
+        step = step.then(_move, shifts, masks)
 
         scales = iter(state.normals["scales"])
         leaves = [
             None
             if isinstance(vector, Absent)
             else Normal(vector, plain, normal_map.observe(next(scales), shift, fed))
-            for vector, (fed, plain), shift in zip(
-                vectors, parts, jax.tree.leaves(shifts), strict=True
+            for vector, plain, shift, fed in zip(
+                vectors, plains, *map(jax.tree.leaves, (shifts, given)), strict=True
             )
         ]
         normals = dict(state.normals)
         if places is None:
-            moved = map(_add, duals, *map(jax.tree.leaves, (shifts, gradients)))
+            moved = map(_add, duals, *map(jax.tree.leaves, (shifts, masks)))
             normals = _unsettled(normals, list(moved), leaves)
         step = step.replace(normals=Normals(leaves, Reply(normals, is_mixing)))
         return step, OptimizerStepState(inner, normals)
@@ -146,8 +155,9 @@ def optimizer_step(
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def _is_line_search(node: Any) -> bool:
-    return isinstance(node, _LINE_SEARCHES)
+def _holds(state: optax.OptState, kinds: Any) -> bool:
+    nodes = jax.tree.leaves(state, lambda node: isinstance(node, kinds))
+    return any(isinstance(node, kinds) for node in nodes)
 
 
 def _read_off(

@@ -13,8 +13,13 @@ from jaxmirror._jax.compilation import jit
 
 increment = jit(optax.safe_increment)
 
-_PROBES = [0, *(2**k for k in range(25))]  # later counts may overflow in a schedule's arithmetic
-_ROUNDING = float(np.finfo(np.float32).eps)
+_PROBES = 4 ** np.arange(13)  # later counts may overflow in a schedule's own arithmetic
+_COLLAPSE = 1e-3
+
+
+def is_optimizer(learning_rate: Any) -> bool:
+    """Whether it is an optax optimizer, of which `optax.MultiSteps` has a class of its own."""
+    return isinstance(learning_rate, optax.GradientTransformation | optax.MultiSteps)
 
 
 def value_at(number: optax.ScalarOrSchedule, count: Any) -> Any:
@@ -37,7 +42,7 @@ def check_rate(learning_rate: Any, method: str) -> None:
     """Raise unless `learning_rate` is a usable number or a schedule."""
     if isinstance(learning_rate, Checked):
         raise ValueError("The learning rate comes first, then the geometry, then the set.")
-    if isinstance(learning_rate, optax.GradientTransformation):
+    if is_optimizer(learning_rate):
         raise ValueError(
             f"{method} needs the step size itself, which an optax optimizer hides. Pass a number "
             "or a schedule, or give the optimizer to mirror_descent."
@@ -48,29 +53,27 @@ def check_rate(learning_rate: Any, method: str) -> None:
 
 def _returns_to_start(method: str) -> str:
     return (
-        f"The learning rate falls to zero. {method} weighs all past gradients by the latest "
-        "rate, so the parameters would go back to their start. Use mirror_descent with this "
-        "schedule, or a rate that stays positive, such as 1/sqrt(t + 1)."
+        f"The learning rate falls to zero, or nearly. {method} weighs all past gradients by the "
+        "latest rate, so the parameters would go back to their start. Use mirror_descent with "
+        "this schedule, or a rate that falls no faster than 1/t, such as 1/sqrt(t + 1)."
     )
 
 
 def check_lasting_rate(learning_rate: Any, method: str) -> None:
-    """As `check_rate`, and raise too for a schedule that is seen to reach zero."""
+    """As `check_rate`, and raise too if t·η, the weight of all the gradients, is seen to vanish."""
     check_rate(learning_rate, method)
-
-    def at(count: int) -> Any:
-        with jax.ensure_compile_time_eval():
-            rate = value_at(learning_rate, jnp.asarray(count, jnp.int32))
-        return np.nan if is_traced(rate) else np.asarray(rate).max()
-
-    try:
-        if not callable(learning_rate) or at(_PROBES[-1]) != 0:
-            return
-    except IndexError:  # a table of rates has ended
+    if not callable(learning_rate):
         return
-    rates = np.trim_zeros(np.array([at(count) for count in _PROBES]), "b")
-    # A geometric decay only underflows, and was negligible when half as far along.
-    if len(rates) and rates[-2:].max() > _ROUNDING * rates.max():
+    with jax.ensure_compile_time_eval():
+        try:
+            rates = [learning_rate(jnp.asarray(count, jnp.int32)) for count in (0, *_PROBES)]
+        except IndexError:  # a table of rates has ended
+            return
+        if is_traced(rates):
+            return
+        largest = jnp.asarray([np.asarray(rate).max() for rate in rates])
+        weights = np.asarray(rounded_up_to_zero(largest, largest[0])) * np.append(1, _PROBES)
+    if np.any((weights >= 0) & (weights < _COLLAPSE * np.fmax.accumulate(weights))):
         raise ValueError(_returns_to_start(method))
 
 

@@ -28,6 +28,11 @@ ADAM = optax.adam(0.1)
         (jm.mirror_descent(0.1, H, K), 1, 1),
         (jm.mirror_descent(0.1, jm.ElasticNet(np.ones(100))), 1, 1),
         (jm.mirror_descent(ADAM, E, jm.Box(0, 1)), 2, 3),
+        (
+            jm.mirror_descent(optax.adam(optax.linear_onecycle_schedule(9, 1)), E, jm.Box(0, 1)),
+            2,
+            3,
+        ),
         (jm.mirror_descent(ADAM, H), 3, 3),
         (jm.mirror_descent(ADAM, E, K), 3, 4),
         (jm.mirror_descent(ADAM, H, K), 4, 4),

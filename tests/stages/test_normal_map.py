@@ -127,3 +127,37 @@ def test_fixed_share_after_adam():
     opt = optax.chain(*stages, jm.project(H, K))
     _, xs = train(opt, lambda x: jnp.array([1.0, 2, 3]), THIRDS, 500)
     assert xs[-1, 0] > 0.99 and xs.min() > 0.99e-4
+
+
+def test_the_first_prox_is_no_longer_than_an_update():
+    opt = jm.mirror_descent(optax.adam(0.01), E, penalty=jm.L1(0.01))
+    xs = train(opt, lambda x: 0 * x + 1e-5, THIRDS, 10)[1]
+    assert np.abs(np.diff(xs, axis=0)).max() < 0.021
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(0.1)),
+        optax.novograd(optax.cosine_decay_schedule(0.03, 3000)),
+        optax.MultiSteps(optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(0.1)), 2),
+    ],
+)
+def test_an_active_bound_does_not_starve_an_optimizer_that_normalises(rate):
+    opt, target = jm.mirror_descent(rate, E, jm.Box(0, 1)), jnp.array([100, 0.7, 0.2])
+    assert_allclose(train(opt, lambda x: x - target, THIRDS, 3000)[0], [1, 0.7, 0.2], atol=1e-3)
+
+
+def test_an_optimizer_that_takes_its_own_gradients():
+    ascent = optax.chain(optax.contrib.normalize(), optax.sgd(1e-5))
+    sam = optax.contrib.sam(optax.sgd(0.1), ascent, opaque_mode=True)
+    opt = jm.mirror_descent(sam, E, penalty=jm.L1(0.75))
+    xs, _ = trajectory(opt, THIRDS, np.ones((500, 3), np.float32), grad_fn=lambda x, _: x - FAR)
+    assert_allclose(xs[-1], [9.25, 0.25, 0], atol=1e-3)
+
+
+@pytest.mark.parametrize("geometry", [E, H], ids=str)
+def test_a_guard_in_the_rate_skips_an_overflow(geometry):
+    opt = jm.mirror_descent(optax.apply_if_finite(optax.sgd(0.1), 3), geometry, K)
+    xs, _ = trajectory(opt, THIRDS, np.float32([[1, 2, 3], [np.inf, 0, 0], [0, np.nan, 0]]))
+    assert_allclose(xs[1:], xs[:-1], atol=1e-6)

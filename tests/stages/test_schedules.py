@@ -27,13 +27,18 @@ TO_ZERO = {
     "steps": optax.piecewise_constant_schedule(0.3, {500: 0.5, 1000: 0}),
     "interpolated": optax.piecewise_interpolate_schedule("linear", 0.3, {1000: 0}),
 }
-POSITIVE = {
-    "constant": optax.constant_schedule(0.3),
+NEARLY_ZERO = {
     "exponential": optax.exponential_decay(0.3, 500, 0.5),
-    "warmup": optax.warmup_constant_schedule(0, 0.3, 100),
     "linear-cycle": optax.linear_onecycle_schedule(1000, 0.3),
     "cosine-cycle": optax.cosine_onecycle_schedule(1000, 0.3),
 }
+LASTING = {
+    "constant": optax.constant_schedule(0.3),
+    "floored": optax.exponential_decay(0.3, 500, 0.5, end_value=0.003),
+    "warmup": optax.warmup_constant_schedule(0, 0.3, 100),
+    "harmonic": lambda t: 30 / (t + 100),
+}
+EVERY = TO_ZERO | NEARLY_ZERO | LASTING
 
 
 def last(opt):
@@ -45,9 +50,9 @@ def last(opt):
     return jax.lax.scan(step, (THIRDS, opt.init(THIRDS)), length=1200)[0][0]
 
 
-@pytest.mark.parametrize("name", TO_ZERO | POSITIVE)
+@pytest.mark.parametrize("name", EVERY)
 def test_as_a_rate(name):
-    assert_allclose(last(jm.mirror_descent((TO_ZERO | POSITIVE)[name], H, K)), C, atol=1e-3)
+    assert_allclose(last(jm.mirror_descent(EVERY[name], H, K)), C, atol=1e-3)
 
 
 def injected(make):
@@ -97,10 +102,10 @@ STABILISED = [
 
 @pytest.mark.parametrize("make", STABILISED)
 def test_a_method_that_would_return_to_its_start_refuses(make):
-    for schedule in TO_ZERO.values():
+    for schedule in (TO_ZERO | NEARLY_ZERO).values():
         with pytest.raises(ValueError, match="Use mirror_descent"):
             jax.jit(lambda schedule=schedule: make(schedule).init(THIRDS))()
-    for schedule in POSITIVE.values():
+    for schedule in LASTING.values():
         make(schedule)
     assert np.isnan(last(injected(make)(LINEAR))).all()
 
