@@ -105,6 +105,8 @@ class Region(eqx.Module):
 
     def project(self, theta: Array, warm: PyTree = None, rate: Any = None) -> Projected:
         """The Bregman prox of `rate` times the penalty, from the dual point; NaN if none."""
+        if theta.size == 0:
+            return Projected(theta, theta, warm)
         if self.penalty is not None and rate is None:
             # The penalty's multipliers are of no use here, and are kept for when it is back.
             point = Region(self.geometry, self.constraint).project(theta)

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxmirror._core.arrays import epsilon, widen
 from jaxmirror._jax import meshes
-from jaxmirror._jax.branches import shortcut
+from jaxmirror._jax.backends import shortcut
 from jaxmirror._jax.compilation import jit
 from jaxmirror.geometry._edge import has_edge
 from jaxmirror.geometry.base import Geometry

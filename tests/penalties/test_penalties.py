@@ -154,19 +154,29 @@ def test_complex_entries_shrink_in_modulus():
 
 
 @pytest.mark.parametrize(
-    ("rate", "penalty", "cause"),
+    ("penalty", "cause"),
     [
-        (optax.adam(0.1), lambda: jm.L1(1), "weighted by the learning rate"),
-        (0.1, lambda: jm.L1(-1), "weight >= 0"),
-        (0.1, lambda: jm.SquaredL2([1, 2, 3]), "does not broadcast"),
-        (0.1, lambda: jm.Divergence([1, -1], 1), "reference of Divergence"),
-        (0.1, lambda: jm.L1, "Call the class"),
+        (lambda: jm.L1(-1), "weight >= 0"),
+        (lambda: jm.SquaredL2([1, 2, 3]), "does not broadcast"),
+        (lambda: jm.Divergence([1, -1], 1), "reference of Divergence"),
+        (lambda: jm.L1, "Call the class"),
     ],
 )
-def test_a_bad_penalty_names_its_cause(rate, penalty, cause):
+def test_a_bad_penalty_names_its_cause(penalty, cause):
     with pytest.raises(ValueError, match=cause):
-        opt = jm.mirror_descent(rate, jm.Entropy(), penalty=penalty())
+        opt = jm.mirror_descent(0.1, jm.Entropy(), penalty=penalty())
         trajectory(opt, jnp.ones(2), np.ones((1, 2), np.float32))
+
+
+def test_a_penalty_after_an_ordinary_optimizer_names_the_way():
+    opt = optax.chain(optax.adam(0.1), jm.project(jm.Euclidean(), penalty=jm.L1(1)))
+    with pytest.raises(ValueError, match="Make it the rate"):
+        trajectory(opt, jnp.ones(2), np.ones((1, 2), np.float32))
+
+
+def test_an_empty_leaf_is_left_alone():
+    opt = jm.mirror_descent(optax.adam(0.1), jm.Euclidean(), jm.L1Ball(), penalty=jm.L1(1))
+    assert trajectory(opt, jnp.ones((0, 3)), np.ones((2, 0, 3), np.float32))[0].shape == (2, 0, 3)
 
 
 def test_a_traced_negative_weight_is_nan():
