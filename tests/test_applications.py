@@ -11,7 +11,7 @@ from scipy.optimize import brentq, linprog
 import jaxmirror as jm
 from tests.projection.test_projection_contract import minimise
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
+pytestmark = [pytest.mark.usefixtures("quick_compile"), pytest.mark.slow]
 
 
 def assert_solves(solution, value, dtype, scale=1.0):

@@ -169,6 +169,7 @@ def test_a_new_rate_or_weight_compiles_nothing(compilations):
         assert count == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "make"),
     [

@@ -23,7 +23,6 @@ from tests.catalogue import GEOMETRIES, PAIRS, SETS
 QUICKLY = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 quick_jit = functools.partial(jax.jit, compiler_options=QUICKLY)
 
-SLOW = {"group-net", "l1-rows", "l2-columns", "spectral-ball"}  # have quick tests of their own
 COVER = [
     *(("euclidean", constraint) for constraint in SETS),
     ("entropy", "simplex"),
@@ -90,7 +89,7 @@ def assert_optimal(geometry, constraint, theta, x, dual, penalty=lambda z: cp.Co
 
 
 def marked(pair):
-    return pytest.param(*pair, marks=pytest.mark.slow if SLOW.intersection(pair) else ())
+    return pytest.param(*pair, marks=() if pair in COVER else pytest.mark.slow)
 
 
 @pytest.mark.parametrize(("geometry", "constraint"), [marked(pair) for pair in PAIRS])

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import jaxmirror as jm
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
+pytestmark = [pytest.mark.usefixtures("quick_compile"), pytest.mark.slow]
 
 K = jm.Simplex()
 USUAL = [None, jm.Entropy()]

@@ -43,6 +43,7 @@ def finish(*processes):
             process.kill()
 
 
+@pytest.mark.slow
 def test_eight_devices():
     finish(launch("eight_devices", 8))
 
