@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -69,6 +70,8 @@ class Program(UserCode):
         constants = [next(arrays) if kind is None else number(*kind) for kind in self.static.kinds]
         inputs = zip(jax.tree.leaves(args), code.inputs, strict=True)
         results = code.run(constants, [varying(x, varying_axes(kind)) for x, kind in inputs])
+        # A constant result may be a Python number.
+        results = [x if hasattr(x, "ndim") else jnp.asarray(x) for x in results]
         return jax.tree.unflatten(self.static.outputs, results)
 
     def jaxpr(self) -> Any:
