@@ -1,5 +1,6 @@
-"""Whether a function treats the entries of its argument each alone."""
+"""How a function ties the entries of its argument together."""
 
+import enum
 from collections.abc import Callable
 from typing import Any
 
@@ -8,26 +9,38 @@ import jax
 from jaxmirror._core.arrays import PyTree
 from jaxmirror._jax.keys import inner_jaxprs
 
-_MIXING = frozenset(["dot_general", "reduce_sum", "reduce_max", "reduce_min", "reduce", "sort"])
+_REDUCTIONS = frozenset(["dot_general", "reduce_sum", "reduce_max", "reduce_min", "reduce", "sort"])
 
 
-def mixes_entries(fn: Callable[[PyTree], Any], example: PyTree) -> bool:
-    """Whether `fn` takes a sum, an extreme or a matrix product of what depends on its argument."""
+class Mixing(enum.IntEnum):
+    """The strongest tie: none, a sum or an extreme as in a norm, or a matrix product."""
+
+    NONE = 0
+    REDUCTION = 1
+    PRODUCT = 2
+
+
+def mixing_of(fn: Callable[[PyTree], Any], example: PyTree) -> Mixing:
+    """What `fn` does to the values that depend on its argument."""
     with jax.disable_jit(False):
         jaxpr = jax.make_jaxpr(fn)(example)
-    return _mixes(jaxpr, [True] * len(jaxpr.invars))
+    return _mixing(jaxpr, [True] * len(jaxpr.invars))
 
 
-def _mixes(jaxpr: Any, dependent_inputs: list[bool]) -> bool:
+def _mixing(jaxpr: Any, dependent_inputs: list[bool]) -> Mixing:
     dependent = {id(var) for var, flag in zip(jaxpr.invars, dependent_inputs, strict=True) if flag}
+    found = Mixing.NONE
     for eqn in jaxpr.eqns:
-        flags = [id(atom) in dependent for atom in eqn.invars]
+        flags, name = [id(atom) in dependent for atom in eqn.invars], eqn.primitive.name
         if not any(flags):
             continue
-        if eqn.primitive.name in _MIXING:
-            return True
+        if name == "dot_general" and eqn.outvars[0].aval.shape:
+            return Mixing.PRODUCT
+        if name in _REDUCTIONS:
+            found = max(found, Mixing.REDUCTION)
         for inner in inner_jaxprs(eqn):
-            if _mixes(inner, flags if eqn.primitive.name == "jit" else [True] * len(inner.invars)):
-                return True
+            found = max(
+                found, _mixing(inner, flags if name == "jit" else [True] * len(inner.invars))
+            )
         dependent.update(map(id, eqn.outvars))
-    return False
+    return found

@@ -24,10 +24,11 @@ from jax import Array
 
 from jaxmirror._core.arrays import epsilon, like, widen
 from jaxmirror._jax.compilation import jit
+from jaxmirror._jax.mixing import Mixing
 from jaxmirror.geometry._edge import complementarity, has_edge
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.geometry.separable import Separable
-from jaxmirror.numerics.vectors import finite_part
+from jaxmirror.numerics.vectors import finite_part, largest
 from jaxmirror.projection.region import Region
 
 _DECAY = 0.9  # of the running sizes that the optimizer's step size is read from
@@ -53,18 +54,21 @@ class Normal(NamedTuple):
     scales: Scales
 
 
-def is_damped(geometry: Geometry, mixes: Callable[[], bool]) -> bool:
-    """Whether the optimizer needs the complementarity residual. `mixes()` is slow to ask."""
-    return has_edge(geometry) and (not isinstance(geometry, Separable) or mixes())
+def is_damped(geometry: Geometry, mixing: Callable[[], Mixing]) -> bool:
+    """Whether the optimizer needs the complementarity residual. `mixing()` is slow to ask."""
+    return has_edge(geometry) and (
+        not isinstance(geometry, Separable) or mixing() is Mixing.PRODUCT
+    )
 
 
-def needs_normal(region: Region, mixes: Callable[[], bool]) -> bool:
+def needs_normal(region: Region, mixing: Callable[[], Mixing]) -> bool:
     """Whether adding an optimizer's update to θ and projecting could miss the minimum."""
     geometry, constraint = region.geometry, region.constraint
-    if region.penalty is not None or not constraint.is_entrywise or is_damped(geometry, mixes):
+    if region.penalty is not None or not constraint.is_entrywise or is_damped(geometry, mixing):
         return True
+    # Under a norm, the gradient at an active bound would starve the other entries.
     bounded = bool(jax.tree.leaves(constraint.own_bounds()))
-    return bounded and (not isinstance(geometry, Separable) or mixes())
+    return bounded and (not isinstance(geometry, Separable) or mixing() is not Mixing.NONE)
 
 
 def _size(x: Array | None) -> Any:
@@ -110,7 +114,10 @@ def aim(theta: Array, normal: Normal, steepness: Any) -> tuple[Array, Scales]:
     most = jnp.maximum(before, _ratio(steps * update, load, wanted))
     weight = jnp.minimum(wanted, most)
     if normal.plain is not None:
-        theta = theta - (weight / _STEPS_IN_WEIGHT).astype(theta.dtype) * normal.plain
+        # Near the edge θ is a logarithm, where a step of more than 1 could overshoot by decades.
+        rate, longest = weight / _STEPS_IN_WEIGHT, jnp.maximum(update, 1)
+        rate = jnp.minimum(rate, _ratio(longest, largest(normal.plain), rate))
+        theta = theta - rate.astype(theta.dtype) * normal.plain
     least = _ratio(_FLOATS_IN_RESIDUAL * epsilon(theta) * _size(theta), load + gradient, 0)
     weight = jnp.maximum(weight, least)
     z = theta + weight.astype(theta.dtype) * normal.vector

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmirror._jax.compilation import jit
+from jaxmirror._jax.mixing import Mixing
 from jaxmirror.projection.region import Region
 from jaxmirror.stages import normal_map
 from jaxmirror.stages.normal_map import Normal
@@ -26,7 +27,7 @@ class Reply:
     """
 
     normals: dict[str, Any] | None = None
-    mixes: Callable[[], bool] = lambda: True
+    mixing: Callable[[], Mixing] = lambda: Mixing.PRODUCT
 
     def tree_flatten(self) -> tuple[tuple[()], None]:
         return (), None
@@ -49,7 +50,7 @@ class Normals(NamedTuple):
             return theta, None
         if self.reply.normals is None:  # the dual step has already stored its own z
             return normal_map.aim(theta, normal, 0.0)
-        if not normal_map.needs_normal(region, self.reply.mixes):
+        if not normal_map.needs_normal(region, self.reply.mixing):
             return theta, None
         return normal_map.aim(theta, normal, _steepness(region, x.astype(theta.dtype)))
 

@@ -13,7 +13,7 @@ from jaxmirror._core.arrays import PyTree, as_inexact, real_dtype, wide_zeros
 from jaxmirror._core.trees import with_leaves
 from jaxmirror._jax import meshes
 from jaxmirror._jax.compilation import jit
-from jaxmirror._jax.mixing import mixes_entries
+from jaxmirror._jax.mixing import Mixing, mixing_of
 from jaxmirror.geometry.base import Geometry
 from jaxmirror.stages import normal_map
 from jaxmirror.stages.dual_points import dual_of, nearest_dual
@@ -60,17 +60,17 @@ def optimizer_step(
 ) -> optax.GradientTransformationExtraArgs:
     """θ' = θ + the optimizer's update. Told the `places`, it holds ν only where that is needed."""
     optimizer = optax.with_extra_args_support(optimizer)
-    known: dict[Hashable, bool] = {}
+    known: dict[Hashable, Mixing] = {}
 
-    def mixes(params: PyTree, state: optax.OptState) -> bool:
-        """Whether an entry's update depends on other entries' gradients, as Muon's or LAMB's."""
+    def mixing(params: PyTree, state: optax.OptState) -> Mixing:
+        """How an entry's update depends on other entries' gradients, as LAMB's and Muon's do."""
         layout = tuple(map(jnp.shape, jax.tree.leaves(params)))
         if layout not in known:
             x = jax.tree.map(as_inexact, params)
             try:
-                known[layout] = mixes_entries(lambda g: optimizer.update(g, state, x, value=0.0), x)
+                known[layout] = mixing_of(lambda g: optimizer.update(g, state, x, value=0.0), x)
             except Exception:  # It needs more arguments, or a named axis. To hold ν is always safe.
-                known[layout] = True
+                known[layout] = Mixing.REDUCTION
         return known[layout]
 
     def init(params: PyTree) -> OptimizerStepState:
@@ -81,7 +81,7 @@ def optimizer_step(
                 "space. Use an optimizer without one, or jaxmirror.minimize."
             )
         needs = functools.partial(
-            normal_map.needs_normal, mixes=lambda: bool(leaves) and mixes(params, state)
+            normal_map.needs_normal, mixing=lambda: mixing(params, state) if leaves else Mixing.NONE
         )
         if not leaves:
             always = places is None or places.always(needs)
@@ -107,7 +107,7 @@ def optimizer_step(
         if not points:
             return step.then(_move), state
         geometries = geometries_of(step.geometry, step.params)
-        is_mixing = functools.partial(mixes, step.params, state.optimizer)
+        its_mixing = functools.partial(mixing, step.params, state.optimizer)
         vectors = slots_of(state.normals["vector"])
         if places is None:
             vectors, duals = _read_off(state.normals, geometries, points)
@@ -119,7 +119,7 @@ def optimizer_step(
                 (gradient, None)
                 if isinstance(vector, Absent)
                 else normal_map.split_residual(
-                    h, x, gradient, vector, normal_map.is_damped(h, is_mixing)
+                    h, x, gradient, vector, normal_map.is_damped(h, its_mixing)
                 )
                 for h, x, gradient, vector in rows
             ]
@@ -149,7 +149,7 @@ def optimizer_step(
         if places is None:
             moved = map(_add, duals, *map(jax.tree.leaves, (shifts, masks)))
             normals = _unsettled(normals, list(moved), leaves)
-        step = step.replace(normals=Normals(leaves, Reply(normals, is_mixing)))
+        step = step.replace(normals=Normals(leaves, Reply(normals, its_mixing)))
         return step, OptimizerStepState(inner, normals)
 
     return optax.GradientTransformationExtraArgs(init, update)

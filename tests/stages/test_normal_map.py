@@ -161,3 +161,31 @@ def test_a_guard_in_the_rate_skips_an_overflow(geometry):
     opt = jm.mirror_descent(optax.apply_if_finite(optax.sgd(0.1), 3), geometry, K)
     xs, _ = trajectory(opt, THIRDS, np.float32([[1, 2, 3], [np.inf, 0, 0], [0, np.nan, 0]]))
     assert_allclose(xs[1:], xs[:-1], atol=1e-6)
+
+
+def test_as_the_method_of_a_solver():
+    method = jm.mirror_descent(optax.adam(0.05), E, jm.L2Ball())
+    solution = jm.minimize(lambda x: -x @ FAR, THIRDS, E, jm.L2Ball(), method=method, tol=1e-4)
+    assert solution.converged
+    assert_allclose(solution.params, ON_THE_BALL, atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("rate", "geometry", "constraint", "arrange"),
+    [
+        (optax.chain(optax.clip_by_global_norm(1.0), adam(0.1)), H, K, jnp.asarray),
+        (
+            optax.contrib.muon(optax.cosine_decay_schedule(0.3, 2000)),
+            H,
+            jm.Simplex(axis=None),
+            lambda p: p.reshape(4, 4),
+        ),
+        (adam(0.1), jm.VonNeumann(), jm.Spectraplex(), jnp.diag),
+    ],
+)
+def test_a_likelihood_whose_gradient_is_steep_near_the_edge(rate, geometry, constraint, arrange):
+    p = np.geomspace(1, 1e-3, 16, dtype=np.float32)
+    p /= p.sum()
+    right, opt = arrange(p), jm.mirror_descent(rate, geometry, constraint)
+    x, _ = train(opt, lambda x: -right / jnp.where(right == 0, 1, x), arrange(0 * p + 1 / 16))
+    assert_allclose(x, right, rtol=0.02, atol=1e-6)
