@@ -15,6 +15,7 @@ from jaxmirror._core.arrays import PyTree
 from jaxmirror._core.checks import is_traced
 from jaxmirror._core.trees import with_leaves
 from jaxmirror._jax.compilation import jit
+from jaxmirror._jax.meshes import on_one_device
 from jaxmirror._jax.program import Program, trace, uses_named_axes
 from jaxmirror._jax.schedule import plan
 
@@ -108,7 +109,7 @@ def grouped(fn: Callable[..., PyTree]) -> Callable[..., PyTree]:
         def one(leaves: list[Array]) -> PyTree:
             return fn(*eqx.combine(with_leaves(moving, leaves), fixed))
 
-        if jax.device_count() == 1 and jax.sharding.get_abstract_mesh().empty:
+        if on_one_device():
             program, _ = trace(one, list(map(one_problem, leaves)))
             results = in_groups(program, leaves, plan(program, None).width)
         else:

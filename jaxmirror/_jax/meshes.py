@@ -14,6 +14,11 @@ from jax.sharding import NamedSharding
 T = TypeVar("T")
 
 
+def on_one_device() -> bool:
+    """Whether no array can be sharded, so that laying a batch out anew moves no data."""
+    return jax.device_count() == 1 and jax.sharding.get_abstract_mesh().empty
+
+
 def varying_axes(*trees: Any) -> frozenset[Any]:
     """The `shard_map` axes that any array, type or shape in `trees` varies over."""
     if not jax.sharding.get_abstract_mesh().manual_axes:

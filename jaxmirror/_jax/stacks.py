@@ -23,7 +23,7 @@ def in_lanes(fn: Callable[..., PyTree]) -> Callable[..., PyTree]:
 
     @wrapped.def_vmap
     def _(size: int, batched: list[bool], *args: Array) -> tuple[PyTree, PyTree]:
-        if jax.device_count() == 1 and jax.sharding.get_abstract_mesh().empty and size:
+        if meshes.on_one_device() and size:
             pairs = zip(args, batched, strict=True)
             whole = (x if moving else lax.broadcast(x, (size,)) for x, moving in pairs)
             merged = wrapped(*(lax.collapse(jnp.moveaxis(x, 0, -2), -2) for x in whole))

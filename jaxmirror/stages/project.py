@@ -71,7 +71,7 @@ def project_in(places: Places, *, watched: bool = False) -> optax.GradientTransf
         changes, duals, points, warms = _project_leaves(step, regions, memory, owned)
         memory = memory._replace(
             dual=with_leaves(memory.dual, duals),
-            edited=jnp.zeros_like(memory.edited) if owned else memory.edited,
+            edited=jnp.zeros_like(memory.edited),
             warm=_present(warms),
         )
         if owned:
